@@ -1,0 +1,88 @@
+"""From a command line to a command and its checked settings."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from playfield.errors import InvalidArgument, suggestion
+from playfield.settings import Setting, parse_values, settings_of
+from playfield_cli.commands import COMMANDS, Command
+from playfield_trainer.config import GROUPS
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InvalidArgument(f"{message}; see `{self.prog} --help`")
+
+
+def _add_flag(section: Any, setting: Setting, from_presets: bool) -> None:
+    options: dict[str, Any] = {"dest": setting.name, "help": setting.help}
+    if setting.kind is bool:
+        options["action"] = argparse.BooleanOptionalAction if from_presets else "store_true"
+    else:
+        placeholder = {int: "N", float: "X", Path: "FILE"}.get(setting.kind)
+        options["metavar"] = "|".join(setting.choices) or setting.metavar or placeholder
+    if setting.default not in (None, "") and (setting.kind is not bool or setting.default):
+        options["help"] += f" [{str(setting.default).lower()}]"
+    section.add_argument(setting.flag, **options)
+
+
+def _parser(name: str, command: Command) -> _Parser:
+    positional, about = command.positional or ("", "")
+    known = settings_of(*command.groups)
+    required = [f"{known[key].flag} {known[key].metavar}" for key in command.required if key != positional]
+    parser = _Parser(
+        prog=f"playfield {name}",
+        usage=" ".join(filter(None, ["%(prog)s", positional.upper(), *required, "[options]"])),
+        description=command.help.capitalize() + ". Defaults are in brackets.",
+        epilog="The defaults shown are those of fast PPO." if GROUPS[0] in command.groups else None,
+        allow_abbrev=False,
+        argument_default=argparse.SUPPRESS,
+    )
+    if positional:
+        parser.add_argument(positional, nargs="?", metavar=positional.upper(), help=about)
+    added = {positional}
+    for group in command.groups:
+        section = parser.add_argument_group((group.__doc__ or "").rstrip("."))
+        for setting in settings_of(group).values():
+            if setting.name not in added:
+                added.add(setting.name)
+                _add_flag(section, setting, group in GROUPS)
+    return parser
+
+
+def parse_command_line(arguments: Sequence[str]) -> tuple[Command, dict[str, Any]]:
+    """Returns only the settings that were given."""
+    name = arguments[0] if arguments else "--help"
+    if name in ("-h", "--help", "help"):
+        print("usage: playfield COMMAND [options]\n\nTrain Atari agents and serve them over gRPC.\n")
+        print(*(f"  {name:10}{command.help}" for name, command in COMMANDS.items()), sep="\n")
+        print("\n`playfield COMMAND --help` lists a command's options.")
+        raise SystemExit(0)
+    if name == "--version":
+        from importlib import metadata
+
+        print("playfield", metadata.version("playfield"))
+        raise SystemExit(0)
+    if name not in COMMANDS:
+        raise InvalidArgument(f"unknown command {name!r}{suggestion(name, COMMANDS) or '; see `playfield --help`'}")
+
+    command = COMMANDS[name]
+    known = settings_of(*command.groups)
+    namespace, extras = _parser(name, command).parse_known_args(arguments[1:])
+    given = vars(namespace)
+    for flag in (extra.partition("=")[0] for extra in extras if extra.startswith("-")):
+        raise InvalidArgument(f"unknown option {flag}{suggestion(flag, (setting.flag for setting in known.values()))}")
+    if extras and "game" in given and GROUPS[0] in command.groups:
+        # `playfield train space invaders`
+        given["game"] = " ".join([given["game"], *extras])
+    elif extras:
+        raise InvalidArgument(f"unexpected argument {extras[0]!r}; see `playfield {name} --help`")
+    for key in command.required:
+        if key not in given:
+            raise InvalidArgument(
+                f"{name} needs {known[key].flag if key in known else key.upper()}; see `playfield {name} --help`"
+            )
+    path = {"path": Path(given.pop("path")).expanduser()} if "path" in given else {}
+    return command, parse_values(given, known) | path

@@ -1,0 +1,37 @@
+"""From what was typed to the run that it means: new, or one to resume."""
+
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from playfield.errors import InvalidArgument, PlayfieldError
+from playfield.settings import read_toml, settings_of
+from playfield_env_client.games import resolve_game
+from playfield_trainer.config import GROUPS, Config, new_config, resumed_config
+from playfield_trainer.run_dir import default_run_dir, stored_settings
+
+
+class RunPlan(NamedTuple):
+    config: Config
+    path: Path
+
+
+def plan_run(values: Mapping[str, Any]) -> RunPlan:
+    if not (find_spec("torch") and find_spec("tensorboard")):
+        raise PlayfieldError("training needs the train extra; in a Playfield checkout, run: pip install '.[train]'")
+    from_file = read_toml(values["config"], GROUPS) if "config" in values else {}
+    flags = {name: values[name] for name in settings_of(*GROUPS) if name in values}
+    typed = flags.get("game") or from_file.get("game")
+    if not typed:
+        raise InvalidArgument("name a game, as in `playfield train pong`")
+    game = resolve_game(typed)
+    # A bare name only means no sticky actions by default. A "-v5" on the command line outranks the file.
+    stated = game.implied if "game" in flags and any(game.implied.values()) else {}
+    given = {**game.implied, **from_file, **stated, **flags, "game": game.name}
+
+    path = values.get("run_dir") or default_run_dir(new_config(given, game.defaults))
+    stored = stored_settings(path)
+    return RunPlan(
+        resumed_config(given, stored, path) if stored is not None else new_config(given, game.defaults), path
+    )

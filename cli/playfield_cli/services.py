@@ -1,0 +1,57 @@
+"""The commands that run one service. Each imports only its own, which keeps start-up short and torch out."""
+
+import asyncio
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from playfield.errors import InvalidArgument
+from playfield.security import ClientSecurity, ServerSecurity
+from playfield.settings import build
+from playfield_cli import STARTED
+from playfield_cli.process import LAUNCHED_AT, keep_freed_memory, run_service
+from playfield_cli.settings import TrainerListen
+
+
+def trainer(values: Mapping[str, Any]) -> None:
+    keep_freed_memory(1024)
+    from playfield_cli.run_plan import plan_run
+    from playfield_env_client.games import game_spec
+    from playfield_trainer.service import run_trainer
+
+    config, path = plan_run(values)
+    game = game_spec(config.run.game, config.game)
+    address, security = build(TrainerListen, values).listen, build(ServerSecurity, values)
+    started = float(os.getenv(LAUNCHED_AT, STARTED))
+    run_service(lambda stop, _: run_trainer(game, config, path, address, security, started, stop))
+
+
+def serve(values: Mapping[str, Any]) -> None:
+    if ("path" in values) == ("trainer" in values):
+        raise InvalidArgument("serve needs either a policy file or directory, or --trainer HOST:PORT")
+    keep_freed_memory(32)
+    from playfield_policy_server.server import PolicyServer
+    from playfield_policy_server.settings import ServeSettings
+
+    async def run(stop: asyncio.Event, hurry: asyncio.Event) -> None:
+        source = values.get("path") or values["trainer"]
+        settings = build(ServeSettings, values)
+        await PolicyServer(source, settings, build(ServerSecurity, values), build(ClientSecurity, values)).serve(
+            stop, hurry
+        )
+
+    run_service(run)
+
+
+def env(values: Mapping[str, Any]) -> None:
+    keep_freed_memory(32)
+    from playfield.tasks import first_of
+    from playfield_env_client.actor import run_env_client
+    from playfield_env_client.gym_games import import_module
+    from playfield_env_client.settings import EnvSettings
+
+    import_module(values.get("import_"))
+    settings, security = build(EnvSettings, values), build(ClientSecurity, values)
+    run_service(
+        lambda stop, _: first_of(run_env_client(values["trainer"], values["policy"], settings, security), stop.wait())
+    )

@@ -1,0 +1,110 @@
+"""The settings that belong to commands rather than to a service."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from playfield.settings import setting
+
+
+@dataclass(frozen=True)
+class RunFiles:
+    """Files."""
+
+    run_dir: Path | None = setting(None, "where the run lives; else runs/GAME-ALGO-SEED", metavar="DIR")
+    config: Path | None = setting(None, "a TOML file of settings; flags override it", metavar="FILE")
+
+
+@dataclass(frozen=True)
+class TrainerListen:
+    """Listening."""
+
+    listen: str = setting("127.0.0.1:50050", "where to serve gRPC; port 0 takes a free one", metavar="HOST:PORT")
+
+
+@dataclass(frozen=True)
+class ToTrainer:
+    """The trainer."""
+
+    trainer: str | None = setting(None, "the trainer's address", metavar="HOST:PORT")
+
+
+@dataclass(frozen=True)
+class ToPolicy:
+    """The policy servers."""
+
+    policy: str | None = setting(None, "the policy servers' addresses", metavar="HOST:PORT[,...]")
+
+
+@dataclass(frozen=True)
+class WhichPolicy:
+    """Choosing among a server's policies."""
+
+    name: str = setting("", "the policy, where there are several", metavar="NAME")
+    revision: str = setting("", "pin a revision of it", metavar="REVISION")
+
+
+@dataclass(frozen=True)
+class Imports:
+    """Games that are not Atari ROMs."""
+
+    import_: str | None = setting(None, "a Python module that registers the Gymnasium env", metavar="MODULE")
+
+
+@dataclass(frozen=True)
+class Logging:
+    """Logs."""
+
+    log_format: Literal["text", "json"] = setting("text", "json writes one object a line")
+
+
+@dataclass(frozen=True)
+class Output:
+    """Output."""
+
+    json: bool = setting(False, "print one JSON object")
+
+
+@dataclass(frozen=True)
+class Video:
+    """Video."""
+
+    video: Path | None = setting(None, "record the first game as a .gif or .mp4", metavar="FILE")
+
+
+@dataclass(frozen=True)
+class Out:
+    """The file to write."""
+
+    out: Path | None = setting(None, "the policy file to write", metavar="FILE")
+
+
+@dataclass(frozen=True)
+class Quantizing:
+    """Quantising."""
+
+    int8: bool = setting(False, "quantise, calibrated on real play; refused if it plays clearly worse")
+    games: int = setting(16, "games that each of the two policies plays for that comparison", low=4, high=10_000)
+
+
+@dataclass(frozen=True)
+class Foreign:
+    """How the foreign policy is called."""
+
+    game: str | None = setting(None, "the game that it plays", metavar="GAME")
+    scale: Literal["raw", "unit"] | None = setting(None, "a float input takes pixels from 0 to 255, or from 0 to 1")
+    layout: Literal["nchw", "nhwc"] | None = setting(None, "where the input has its stack axis")
+    logits: str | None = setting(None, "the output that holds the logits", metavar="NAME")
+    value: str | None = setting(None, "the output that holds the value; with none, the value is 0", metavar="NAME")
+    kind: Literal["logits", "probabilities", "q-values"] | None = setting(None, "what that first output holds")
+
+
+@dataclass(frozen=True)
+class Load:
+    """The load."""
+
+    callers: int = setting(16, "callers, each of which waits for its reply (closed loop)", low=1, high=10_000)
+    rate: float | None = setting(None, "instead, calls a second whatever the replies do (open loop)", low=0.1, high=1e6)
+    batch: int = setting(1, "observations in a call", low=1, high=100_000)
+    seconds: float = setting(10.0, "how long to measure, after a short warm-up", low=0.1, high=86_400)
+    unary: bool = setting(False, "call Act instead of ActStream")

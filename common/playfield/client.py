@@ -1,0 +1,161 @@
+"""The asyncio client of the policy server."""
+
+from collections.abc import Awaitable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from playfield.errors import InvalidArgument
+from playfield.images import encode_images
+from playfield.replicas import Endpoint, Replicas
+from playfield.security import ClientSecurity
+from playfield.spec import PolicySpec, Version
+from playfield.v1 import policy_pb2 as pb
+
+
+@dataclass(frozen=True, slots=True)
+class Decisions:
+    """A row for each observation, and what computed them."""
+
+    actions: NDArray[np.int64]
+    log_probs: NDArray[np.float32]
+    values: NDArray[np.float32]
+    logits: NDArray[np.float32] | None
+    version: Version
+    policy: str
+    revision: str
+    replica: str
+
+
+@dataclass(frozen=True)
+class ServedPolicy:
+    spec: PolicySpec
+    revision: str
+    revisions: tuple[str, ...]
+
+
+def as_pixels(array: ArrayLike, what: str) -> NDArray[np.uint8]:
+    pixels = np.asarray(array)
+    if pixels.dtype != np.uint8 or not pixels.ndim:
+        raise InvalidArgument(
+            f"{what}: expected an array of unscaled uint8 pixels, got {pixels.dtype} {list(pixels.shape)}"
+        )
+    return pixels
+
+
+class AsyncPolicyClient:
+    """Spreads calls over the given addresses, and retries on another when one fails. Make it inside the event loop.
+
+    Args:
+        addresses: "host:port[,host:port...]" or a list. A DNS name stands for all of its addresses.
+        policy: which policy to use, on a server that has several.
+        revision: pins a revision of it.
+        timeout: seconds that one call may take, retries included.
+        token: the server's token. The default is $PLAYFIELD_POLICY_TOKEN.
+        tls_ca: a CA to trust instead of the public ones. Beyond loopback TLS is used with or without it.
+        client_cert, client_key: for mutual TLS.
+        plaintext: allow a connection beyond loopback without TLS.
+        streams: keep streams open between calls, which halves the latency. Without, every call is unary.
+    """
+
+    def __init__(
+        self,
+        addresses: str | Sequence[str],
+        *,
+        policy: str = "",
+        revision: str = "",
+        timeout: float = 30.0,
+        token: str | None = None,
+        tls_ca: str | Path | None = None,
+        client_cert: str | Path | None = None,
+        client_key: str | Path | None = None,
+        plaintext: bool = False,
+        streams: bool = True,
+    ) -> None:
+        ca, cert, key = (Path(path) if path else None for path in (tls_ca, client_cert, client_key))
+        security = ClientSecurity(plaintext=plaintext, tls_ca=ca, client_cert=cert, client_key=key)
+        self._replicas = Replicas(addresses, security, token)
+        self._policy, self._revision, self._timeout, self._streams = policy, str(revision), timeout, streams
+
+    @classmethod
+    def secured(cls, addresses: str, security: ClientSecurity, **options: Any) -> Self:
+        """From the command line's security settings."""
+        return cls(
+            addresses,
+            token=security.token("policy"),
+            tls_ca=security.tls_ca,
+            client_cert=security.client_cert,
+            client_key=security.client_key,
+            plaintext=security.plaintext,
+            **options,
+        )
+
+    async def act(
+        self,
+        observations: ArrayLike,
+        *,
+        greedy: bool = False,
+        seeds: Sequence[int] | NDArray[np.integer] | None = None,
+        logits: bool = False,
+        min_version: Version | None = None,
+        timeout: float | None = None,
+    ) -> Decisions:
+        """`observations` is uint8 `[N, stack, height, width]`. With a seed for each, the same call draws the same actions."""
+        images = encode_images(as_pixels(observations, "observations"))
+        request = pb.ActRequest(
+            observations=images,
+            greedy=greedy,
+            seeds=seeds.tolist() if isinstance(seeds, np.ndarray) else seeds,
+            policy=self._policy,
+            revision=self._revision,
+            min_version=min_version.to_proto() if min_version else None,
+            return_logits=logits,
+        )
+
+        def send(endpoint: Endpoint, attempt: int) -> Awaitable[pb.ActResponse]:
+            # Retries are unary: a proxy can time those out and learn that a replica is dead.
+            if self._streams and not attempt:
+                return endpoint.act_on_stream(request)
+            return endpoint.stub.Act(request, metadata=endpoint.connection.metadata)
+
+        reply = await self._replicas.call(send, self._timeout if timeout is None else timeout, 1 + 0.002 * images.count)
+        return Decisions(
+            np.array(reply.actions[:], np.int64),
+            np.array(reply.log_probs[:], np.float32),
+            np.array(reply.values[:], np.float32),
+            np.array(reply.logits[:], np.float32).reshape(images.count, -1) if logits else None,
+            Version.from_proto(reply.version),
+            reply.policy,
+            reply.revision,
+            reply.replica,
+        )
+
+    async def describe(self) -> dict[str, ServedPolicy]:
+        """Every policy on one replica, by name."""
+        reply = await self._describe(pb.DescribeRequest())
+        return {
+            served.name: ServedPolicy(PolicySpec.from_proto(served.spec), served.revision, tuple(served.revisions))
+            for served in reply.policies
+        }
+
+    async def spec(self) -> PolicySpec:
+        """The spec of the policy that `act` would use."""
+        reply = await self._describe(pb.DescribeRequest(policy=self._policy, revision=self._revision))
+        return PolicySpec.from_proto(reply.policies[0].spec)
+
+    async def _describe(self, request: pb.DescribeRequest) -> pb.DescribeResponse:
+        return await self._replicas.call(
+            lambda endpoint, _: endpoint.stub.Describe(request, metadata=endpoint.connection.metadata), self._timeout
+        )
+
+    async def close(self) -> None:
+        await self._replicas.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()

@@ -1,0 +1,16 @@
+"""How many cores this process may use."""
+
+import contextlib
+import math
+import os
+import sys
+from pathlib import Path
+
+
+def usable_cores() -> int:
+    """A container's CPU quota counts too: threads beyond it are throttled, which shows as latency."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    with contextlib.suppress(OSError, ValueError):
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        return min(cores, math.ceil(quota / period))
+    return cores

@@ -1,0 +1,37 @@
+"""Errors whose one-line message is meant for the user. Each names the gRPC status that carries it."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class PlayfieldError(Exception):
+    status = "FAILED_PRECONDITION"
+
+
+class InvalidArgument(PlayfieldError, ValueError):
+    status = "INVALID_ARGUMENT"
+
+
+class NotFound(PlayfieldError):
+    status = "NOT_FOUND"
+
+
+class Unauthenticated(PlayfieldError):
+    status = "UNAUTHENTICATED"
+
+
+class Unavailable(PlayfieldError):
+    """Trying again, later or elsewhere, may work."""
+
+    status = "UNAVAILABLE"
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """The end of a message about an unknown `word`: the nearest choice, if any is near."""
+    nearest = difflib.get_close_matches(word, list(choices), n=1, cutoff=0.5)
+    return f"; did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, cut down to fit in one of our messages."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)

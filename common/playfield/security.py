@@ -1,0 +1,77 @@
+"""Addresses, tokens and the TLS settings of both ends of a connection."""
+
+import ipaddress
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple, Self
+
+from playfield.errors import InvalidArgument
+from playfield.settings import setting
+
+Service = Literal["policy", "trainer"]
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str, *, listening: bool = False) -> Self:
+        """Port 0, meaning any free port, is for listening only."""
+        match = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+)):([0-9]+)", text.strip())
+        if not match or not (0 if listening else 1) <= int(match[3]) <= 65535:
+            raise InvalidArgument(f"expected an address as HOST:PORT, such as 127.0.0.1:50051, not {text!r}")
+        return cls(match[1] or match[2].lower(), int(match[3]))
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def is_loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
+
+
+def token_variable(service: Service) -> str:
+    return f"PLAYFIELD_{service.upper()}_TOKEN"
+
+
+@dataclass(frozen=True)
+class Security:
+    """What both ends of a connection need."""
+
+    policy_token_file: Path | None = setting(None, "holds the policy server's token; else $PLAYFIELD_POLICY_TOKEN")
+    trainer_token_file: Path | None = setting(None, "holds the trainer's token; else $PLAYFIELD_TRAINER_TOKEN")
+    plaintext: bool = setting(False, "allow connections beyond loopback without TLS")
+
+    def token(self, service: Service) -> str | None:
+        file = self.policy_token_file if service == "policy" else self.trainer_token_file
+        token = file.read_text(encoding="utf-8-sig", errors="replace") if file else os.getenv(token_variable(service))
+        if token is None:
+            return None
+        if not re.fullmatch(r"[!-~]+", token.strip()):
+            raise InvalidArgument(f"{file or token_variable(service)} must hold a token: printable ASCII, no spaces")
+        return token.strip()
+
+
+@dataclass(frozen=True)
+class ClientSecurity(Security):
+    """Connecting to a service."""
+
+    tls_ca: Path | None = setting(None, "connect with TLS and trust this CA (PEM) instead of the public ones")
+    client_cert: Path | None = setting(None, "certificate (PEM) to show to a service that wants one")
+    client_key: Path | None = setting(None, "private key of --client-cert")
+
+
+@dataclass(frozen=True)
+class ServerSecurity(Security):
+    """Accepting connections."""
+
+    tls_cert: Path | None = setting(None, "serve TLS with this certificate chain (PEM)")
+    tls_key: Path | None = setting(None, "private key of --tls-cert")
+    client_ca: Path | None = setting(None, "require client certificates signed by this CA (PEM)")
+    no_auth: bool = setting(False, "allow callers from beyond loopback with no token or certificate")

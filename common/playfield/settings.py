@@ -1,0 +1,117 @@
+"""A setting is one dataclass field. Its definition gives the flag, the TOML key, the help and the check."""
+
+import contextlib
+import dataclasses
+import math
+import tomllib
+import types
+import typing
+from collections.abc import Iterable, Mapping
+from decimal import Decimal, InvalidOperation
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from playfield.errors import InvalidArgument, suggestion
+
+T = TypeVar("T")
+
+
+def setting(default: T, help: str, *, low: float | None = None, high: float | None = None, metavar: str = "") -> T:
+    """Declares a field as a setting. `low` and `high` are inclusive."""
+    return dataclasses.field(default=default, metadata={"help": help, "low": low, "high": high, "metavar": metavar})
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    name: str
+    kind: type
+    choices: tuple[str, ...]
+    default: Any
+    help: str
+    low: float | None
+    high: float | None
+    metavar: str
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.rstrip("_").replace("_", "-")
+
+    @property
+    def expects(self) -> str:
+        if self.choices:
+            return "one of " + ", ".join(self.choices)
+        noun = {bool: "true or false", int: "a whole number", float: "a number", Path: "a path", str: "text"}[self.kind]
+        if self.low is None:
+            return noun
+        return f"{noun} of at least {self.low:,}" if self.high is None else f"{noun} from {self.low:,} to {self.high:,}"
+
+    def parse(self, value: object) -> Any:
+        """Checks a value from a flag or a file, and gives it this setting's type."""
+        text = str(value).strip()
+        if self.choices:
+            if text.lower() in self.choices:
+                return text.lower()
+        elif self.kind is bool:
+            if text.lower() in ("true", "false"):
+                return text.lower() == "true"
+        elif self.kind in (int, float):
+            if (number := self._number(text)) is not None:
+                return number
+        elif text and isinstance(value, str | Path):
+            return Path(text).expanduser() if self.kind is Path else text
+        raise InvalidArgument(f"{self.name} must be {self.expects}, not {value!r}{suggestion(text, self.choices)}")
+
+    def _number(self, text: str) -> float | None:
+        scale = {"k": 1000, "K": 1000, "M": 1_000_000}.get(text[-1:], 1)
+        with contextlib.suppress(InvalidOperation):
+            number = Decimal(text[:-1] if scale > 1 else text) * scale
+            too_low = self.low is not None and float(number) < self.low
+            too_high = self.high is not None and float(number) > self.high
+            if math.isfinite(number) and not (too_low or too_high):
+                if self.kind is float:
+                    return float(number)
+                if number == int(number):
+                    return int(number)
+        return None
+
+
+def settings_of(*groups: type) -> dict[str, Setting]:
+    """Every setting that the given dataclasses declare, by name."""
+    found = {}
+    for group in groups:
+        for field in dataclasses.fields(group):
+            if not field.metadata:
+                continue
+            kind: Any = field.type
+            if typing.get_origin(kind) in (types.UnionType, typing.Union):
+                kind = typing.get_args(kind)[0]
+            choices = typing.get_args(kind) if typing.get_origin(kind) is Literal else ()
+            found[field.name] = Setting(field.name, str if choices else kind, choices, field.default, **field.metadata)
+    return found
+
+
+def parse_values(values: Mapping[str, object], known: Mapping[str, Setting]) -> dict[str, Any]:
+    parsed = {}
+    for key, value in values.items():
+        name = key.lower().replace("-", "_")
+        if name not in known:
+            hint = "; settings go at the top level, not in a [table]" if isinstance(value, dict) else ""
+            raise InvalidArgument(f"unknown setting {key!r}{hint or suggestion(name, known)}")
+        if name in parsed:
+            raise InvalidArgument(f"{name} is set twice")
+        parsed[name] = known[name].parse(value)
+    return parsed
+
+
+def read_toml(path: Path, groups: Iterable[type]) -> dict[str, Any]:
+    try:
+        return parse_values(tomllib.loads(path.read_text(encoding="utf-8-sig")), settings_of(*groups))
+    except UnicodeDecodeError:
+        raise InvalidArgument(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except (tomllib.TOMLDecodeError, InvalidArgument) as error:
+        raise InvalidArgument(f"{path}: {error}") from None
+
+
+def build(group: type[T], values: Mapping[str, Any]) -> T:
+    """Makes one group from the parsed values that belong to it."""
+    return group(**{name: values[name] for name in settings_of(group) if name in values})

@@ -1,0 +1,1 @@
+"""Stubs generated from protos/playfield/v1 by `make protos`."""

@@ -1,0 +1,1 @@
+"""The env client: runs emulators, for training and for evaluation."""

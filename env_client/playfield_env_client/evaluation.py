@@ -1,0 +1,89 @@
+"""Plays whole games through a policy server."""
+
+import asyncio
+import dataclasses
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from playfield.client import AsyncPolicyClient
+from playfield.cores import usable_cores
+from playfield.images import Pixels
+from playfield.spec import GameSpec
+from playfield.tasks import all_of
+from playfield_env_client.emulators import Emulators
+from playfield_env_client.games import is_atari
+from playfield_env_client.settings import EvalSettings
+
+_LANES_A_CORE = 8
+
+
+@dataclass
+class Game:
+    """A seed and the actions are enough to play it again."""
+
+    seed: int
+    actions: list[int] = field(default_factory=list)
+    score: float = 0.0
+    capped: bool = False
+
+
+def evaluation_game(game: GameSpec, settings: EvalSettings) -> GameSpec:
+    return dataclasses.replace(
+        game,
+        sticky=game.sticky if settings.sticky is None else settings.sticky,
+        max_frames=settings.max_frames or game.max_frames,
+    )
+
+
+async def play_games(
+    client: AsyncPolicyClient, spec: GameSpec, settings: EvalSettings, watch: Callable[[Pixels], None] | None = None
+) -> list[Game]:
+    """Every game that is begun is finished, so short games are not favoured. Each depends on its own seed alone."""
+    games = [Game(int(seed)) for seed in np.random.default_rng(settings.seed).integers(2**31, size=settings.games)]
+    # An env written in Python gains nothing from threads.
+    groups = min(usable_cores() if is_atari(spec.name) else 1, len(games))
+    lanes, waiting = min(_LANES_A_CORE, -(-len(games) // groups)), iter(games)
+
+    async def play_group() -> None:
+        group = await asyncio.to_thread(_Group, spec, lanes, waiting)
+        while group.live:
+            observations = np.concatenate([emulator.observations for emulator, _ in group.live])
+            if watch:
+                watch(observations)
+            seeds = [game.seed << 32 | len(game.actions) for _, game in group.live]
+            chosen = await client.act(observations, greedy=settings.greedy, seeds=seeds)
+            await asyncio.to_thread(group.step, chosen.actions.tolist())
+
+    await all_of(play_group() for _ in range(groups))
+    return games
+
+
+class _Group:
+    """Emulators that share calls but step singly, so one that has no game left to play costs nothing."""
+
+    def __init__(self, spec: GameSpec, lanes: int, waiting: Iterator[Game]) -> None:
+        self._waiting = waiting
+        self.live: list[tuple[Emulators, Game]] = []
+        for _ in range(lanes):
+            self._begin(Emulators(spec, 1))
+
+    def _begin(self, emulator: Emulators) -> None:
+        if game := next(self._waiting, None):
+            emulator.reset(game.seed)
+            self.live.append((emulator, game))
+        else:
+            emulator.close()
+
+    def step(self, actions: list[int]) -> None:
+        playing, self.live = self.live, []
+        for (emulator, game), action in zip(playing, actions, strict=True):
+            outcome = emulator.step(np.array([action]))
+            game.actions.append(action)
+            game.score += float(outcome.rewards[0])
+            game.capped = bool(outcome.truncated[0])
+            if game.capped or outcome.terminated[0]:
+                self._begin(emulator)
+            else:
+                self.live.append((emulator, game))

@@ -1,0 +1,107 @@
+"""A policy server's life: load, become ready, serve, drain."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from playfield.probes import serve_probes
+from playfield.security import Address, ClientSecurity, ServerSecurity
+from playfield.serving import listen
+from playfield.tasks import first_of
+from playfield.v1.policy_pb2_grpc import add_PolicyServiceServicer_to_server
+from playfield_policy_server.file_source import FileSource
+from playfield_policy_server.open_inference import OpenInferenceService
+from playfield_policy_server.replica import Replica
+from playfield_policy_server.service import PolicyService
+from playfield_policy_server.settings import ServeSettings
+from playfield_policy_server.trainer_source import TrainerSource
+
+log = logging.getLogger(__name__)
+
+_SERVICE = "playfield.v1.PolicyService"
+_FINISH_SECONDS = 20.0
+
+
+class PolicyServer:
+    """Serves a path, or follows the trainer at an address."""
+
+    def __init__(
+        self, source: Path | str, settings: ServeSettings, security: ServerSecurity, to_trainer: ClientSecurity
+    ) -> None:
+        self._settings = settings
+        age_ms = int(settings.max_age_seconds * 1000)
+        self._server, self.address = listen(
+            settings.listen, "policy", security, [("grpc.max_connection_age_ms", age_ms)]
+        )
+        self.replica = replica = Replica(settings.replica or f"{socket.gethostname()}:{self.address.port}", settings)
+        self._source = (
+            FileSource(source, settings.poll_seconds, replica.store, replica.metrics)
+            if isinstance(source, Path)
+            else TrainerSource(source, to_trainer, replica.store, replica.metrics)
+        )
+        self._health: Any = health.aio.HealthServicer()  # type: ignore[attr-defined]
+        add_PolicyServiceServicer_to_server(PolicyService(replica), self._server)
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        self._server.add_generic_rpc_handlers([OpenInferenceService(replica).handler()])
+        reflection.enable_server_reflection([_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server)
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[asyncio.Task[None]]:
+        """Yields the task that keeps the policies current. It ends only by raising."""
+        http = self._settings.http and Address.parse(self._settings.http, listening=True)
+        async with contextlib.AsyncExitStack() as stack:
+            stack.callback(self.replica.batcher.close)
+            await self._health.set("liveness", health_pb2.HealthCheckResponse.SERVING)
+            await self._report_health()
+            if http:
+                stack.enter_context(serve_probes(http, lambda: self.replica.ready, self.replica.metrics.registry))
+            await self._source.start()
+            await self._report_health()
+            await self._server.start()
+            stack.push_async_callback(self._finish)
+            log.info("policy server listening on %s", self.address)
+            tasks = asyncio.create_task(self._source.run()), asyncio.create_task(self._become_ready())
+            try:
+                yield tasks[0]
+            finally:
+                for task in tasks:
+                    task.cancel()
+                await asyncio.wait(tasks)
+
+    async def serve(self, stop: asyncio.Event, hurry: asyncio.Event) -> None:
+        """After `stop`, fails readiness but goes on answering until balancers have noticed, or until `hurry`."""
+        async with self.running() as source:
+            await first_of(asyncio.shield(source), stop.wait())
+            self.replica.draining = True
+            await self._report_health()
+            log.info("draining")
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(hurry.wait(), self._settings.drain_seconds)
+
+    async def _become_ready(self) -> None:
+        await self.replica.store.loaded.wait()
+        await self._report_health()
+
+    async def _report_health(self) -> None:
+        status = health_pb2.HealthCheckResponse
+        for service in ("", _SERVICE):
+            await self._health.set(service, status.SERVING if self.replica.ready else status.NOT_SERVING)
+
+    async def _finish(self) -> None:
+        """Takes no new calls, and answers those it has. gRPC's own grace would also wait on every health watch."""
+        closing = asyncio.create_task(self._server.stop(_FINISH_SECONDS))
+        self.replica.streams.end_all()
+        while not closing.done() and (self.replica.in_flight or self.replica.streams.open):
+            await asyncio.sleep(0.01)
+            self.replica.streams.end_all()
+        await self._server.stop(0.5)
+        with contextlib.suppress(grpc.aio.BaseError):
+            await closing

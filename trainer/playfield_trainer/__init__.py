@@ -1,0 +1,1 @@
+"""The trainer: learns from rollouts and publishes ONNX policies."""

@@ -1,0 +1,50 @@
+"""Hands the newest policy file to each watcher, at that watcher's own pace."""
+
+import asyncio
+import hashlib
+from collections.abc import AsyncIterator
+
+from playfield.v1.trainer_pb2 import WatchPoliciesResponse
+
+_CHUNK_BYTES = 1 << 20
+_HEARTBEAT_SECONDS = 1.0
+
+
+class Publisher:
+    def __init__(self) -> None:
+        self._chunks: list[WatchPoliciesResponse] = []
+        self._changed = asyncio.Event()
+        self._closed = False
+
+    def publish(self, policy: bytes) -> None:
+        self._chunks = [
+            WatchPoliciesResponse(data=policy[start : start + _CHUNK_BYTES])
+            for start in range(0, len(policy), _CHUNK_BYTES)
+        ]
+        self._chunks[-1].sha256 = hashlib.sha256(policy).digest()
+        self._wake()
+
+    def close(self) -> None:
+        """Ends each watch once it has the newest policy."""
+        self._closed = True
+        self._wake()
+
+    def _wake(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    async def watch(self) -> AsyncIterator[WatchPoliciesResponse]:
+        sent: list[WatchPoliciesResponse] = []
+        while True:
+            if self._chunks and self._chunks is not sent:
+                sent = self._chunks
+                for chunk in sent:
+                    yield chunk
+            elif self._closed:
+                return
+            else:
+                try:
+                    async with asyncio.timeout(_HEARTBEAT_SECONDS):
+                        await self._changed.wait()
+                except TimeoutError:
+                    yield WatchPoliciesResponse()
