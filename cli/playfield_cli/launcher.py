@@ -12,14 +12,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from playfield.cores import usable_cores
+from playfield.errors import InvalidArgument
 from playfield.security import token_variable
 from playfield.settings import settings_of
+from playfield.spec import GameSpec
 from playfield_cli import STARTED
 from playfield_cli.child import Child
 from playfield_cli.live_view import open_view
 from playfield_cli.process import LAUNCHED_AT
 from playfield_cli.run_plan import RunPlan, plan_run
-from playfield_env_client.games import game_spec, is_atari
+from playfield_env_client.games import game_spec
 from playfield_trainer.config import GROUPS
 from playfield_trainer.run_dir import POLICY, SUMMARY, RunDir
 
@@ -34,7 +36,7 @@ def _free_addresses(count: int) -> list[str]:
         return [f"127.0.0.1:{held.getsockname()[1]}" for held in sockets]
 
 
-def _start_children(plan: RunPlan, lines: queue.SimpleQueue[str]) -> list[Child]:
+def _start_children(plan: RunPlan, game: GameSpec, lines: queue.SimpleQueue[str]) -> list[Child]:
     config, cores = plan.config, usable_cores()
     trainer, policy = _free_addresses(2)
     variables = {
@@ -52,7 +54,7 @@ def _start_children(plan: RunPlan, lines: queue.SimpleQueue[str]) -> list[Child]
         for name, value in config.values().items()
         if name != "game"
     ]
-    imports = [] if is_atari(config.run.game) else ["--import", config.run.game.partition(":")[0]]
+    imports = ["--import", game.gym_module] if game.gym_module else []
     commands = {
         "trainer": ["trainer", config.run.game, "--listen", trainer, f"--run-dir={plan.path}", *flags],
         "policy server": [
@@ -79,6 +81,10 @@ def _summary(plan: RunPlan) -> dict[str, Any] | None:
 
 def train(values: Mapping[str, Any]) -> None:
     plan = plan_run(values)
+    if plan.config.run.actions:
+        raise InvalidArgument(
+            "a game with --actions is played by its own harness: run `playfield trainer` and `playfield serve`"
+        )
     game = game_spec(plan.config.run.game, plan.config.game)
     RunDir(plan.path).close()
     interrupted = threading.Event()
@@ -92,7 +98,7 @@ def train(values: Mapping[str, Any]) -> None:
         signal.signal(number, on_signal)
 
     lines: queue.SimpleQueue[str] = queue.SimpleQueue()
-    trainer, *others = children = _start_children(plan, lines)
+    trainer, *others = children = _start_children(plan, game, lines)
     with open_view(plan, lines) as view:
         try:
             lines.put(str(game))

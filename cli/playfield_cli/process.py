@@ -13,7 +13,7 @@ from typing import Any
 import uvloop
 
 LAUNCHED_AT = "PLAYFIELD_LAUNCHED_AT"
-"""Set by the launcher to its own start time. The child's standard input is then a pipe that closes with the launcher."""
+"""Set by the launcher to its own start time. Standard input is then a pipe that closes with the launcher."""
 
 _ORPHAN_SECONDS = 5.0
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -3, -4, -8

@@ -25,7 +25,7 @@ def plan_run(values: Mapping[str, Any]) -> RunPlan:
     typed = flags.get("game") or from_file.get("game")
     if not typed:
         raise InvalidArgument("name a game, as in `playfield train pong`")
-    game = resolve_game(typed)
+    game = resolve_game(typed, outside="actions" in flags | from_file)
     # A bare name only means no sticky actions by default. A "-v5" on the command line outranks the file.
     stated = game.implied if "game" in flags and any(game.implied.values()) else {}
     given = {**game.implied, **from_file, **stated, **flags, "game": game.name}

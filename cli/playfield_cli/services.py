@@ -20,7 +20,7 @@ def trainer(values: Mapping[str, Any]) -> None:
     from playfield_trainer.service import run_trainer
 
     config, path = plan_run(values)
-    game = game_spec(config.run.game, config.game)
+    game = game_spec(config.run.game, config.game, config.run.actions)
     address, security = build(TrainerListen, values).listen, build(ServerSecurity, values)
     started = float(os.getenv(LAUNCHED_AT, STARTED))
     run_service(lambda stop, _: run_trainer(game, config, path, address, security, started, stop))

@@ -88,15 +88,10 @@ class Quantizing:
 
 
 @dataclass(frozen=True)
-class Foreign:
-    """How the foreign policy is called."""
+class ForeignGame:
+    """The game."""
 
-    game: str | None = setting(None, "the game that it plays", metavar="GAME")
-    scale: Literal["raw", "unit"] | None = setting(None, "a float input takes pixels from 0 to 255, or from 0 to 1")
-    layout: Literal["nchw", "nhwc"] | None = setting(None, "where the input has its stack axis")
-    logits: str | None = setting(None, "the output that holds the logits", metavar="NAME")
-    value: str | None = setting(None, "the output that holds the value; with none, the value is 0", metavar="NAME")
-    kind: Literal["logits", "probabilities", "q-values"] | None = setting(None, "what that first output holds")
+    game: str | None = setting(None, "the game that the policy plays", metavar="GAME")
 
 
 @dataclass(frozen=True)

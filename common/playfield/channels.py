@@ -35,7 +35,6 @@ _OPTIONS = [
 
 _LASTING: dict[grpc.StatusCode, type[PlayfieldError]] = {
     grpc.StatusCode.INVALID_ARGUMENT: InvalidArgument,
-    grpc.StatusCode.RESOURCE_EXHAUSTED: InvalidArgument,
     grpc.StatusCode.NOT_FOUND: NotFound,
     grpc.StatusCode.UNAUTHENTICATED: Unauthenticated,
     grpc.StatusCode.PERMISSION_DENIED: Unauthenticated,
@@ -70,7 +69,7 @@ def read_ca(path: Path | None) -> bytes | None:
 
 
 class Connection:
-    """A channel to one address. Beyond loopback it uses TLS unless told not to, so a token is never sent in the clear."""
+    """A channel to one address. Beyond loopback it uses TLS unless told not to, which keeps the token secret."""
 
     def __init__(self, address: str, service: Service, security: ClientSecurity, token: str | None = None) -> None:
         self.address = Address.parse(address)
@@ -91,7 +90,9 @@ class Connection:
     def error(self, failure: grpc.aio.AioRpcError) -> PlayfieldError:
         """Any status that a proxy or a dying peer can cause becomes `Unavailable`."""
         code, details = failure.code(), " ".join((failure.details() or "").split())
-        if code == grpc.StatusCode.UNIMPLEMENTED:
+        if code == grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in details:
+            code = grpc.StatusCode.INVALID_ARGUMENT
+        elif code == grpc.StatusCode.UNIMPLEMENTED:
             details = "that address serves something else"
         elif code == grpc.StatusCode.UNAVAILABLE and "failed to connect" in details:
             cause = details.rpartition("last error: ")[2]

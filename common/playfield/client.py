@@ -8,10 +8,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from playfield.errors import InvalidArgument
-from playfield.images import encode_images
+from playfield.images import as_pixels, encode_images
 from playfield.replicas import Endpoint, Replicas
 from playfield.security import ClientSecurity
+from playfield.session import AsyncSession
 from playfield.spec import PolicySpec, Version
 from playfield.v1 import policy_pb2 as pb
 
@@ -37,15 +37,6 @@ class ServedPolicy:
     revisions: tuple[str, ...]
 
 
-def as_pixels(array: ArrayLike, what: str) -> NDArray[np.uint8]:
-    pixels = np.asarray(array)
-    if pixels.dtype != np.uint8 or not pixels.ndim:
-        raise InvalidArgument(
-            f"{what}: expected an array of unscaled uint8 pixels, got {pixels.dtype} {list(pixels.shape)}"
-        )
-    return pixels
-
-
 class AsyncPolicyClient:
     """Spreads calls over the given addresses, and retries on another when one fails. Make it inside the event loop.
 
@@ -54,6 +45,7 @@ class AsyncPolicyClient:
         policy: which policy to use, on a server that has several.
         revision: pins a revision of it.
         timeout: seconds that one call may take, retries included.
+        retries: further attempts after each address has had one.
         token: the server's token. The default is $PLAYFIELD_POLICY_TOKEN.
         tls_ca: a CA to trust instead of the public ones. Beyond loopback TLS is used with or without it.
         client_cert, client_key: for mutual TLS.
@@ -68,6 +60,7 @@ class AsyncPolicyClient:
         policy: str = "",
         revision: str = "",
         timeout: float = 30.0,
+        retries: int = 8,
         token: str | None = None,
         tls_ca: str | Path | None = None,
         client_cert: str | Path | None = None,
@@ -77,7 +70,7 @@ class AsyncPolicyClient:
     ) -> None:
         ca, cert, key = (Path(path) if path else None for path in (tls_ca, client_cert, client_key))
         security = ClientSecurity(plaintext=plaintext, tls_ca=ca, client_cert=cert, client_key=key)
-        self._replicas = Replicas(addresses, security, token)
+        self._replicas = Replicas(addresses, security, token, retries)
         self._policy, self._revision, self._timeout, self._streams = policy, str(revision), timeout, streams
 
     @classmethod
@@ -103,7 +96,7 @@ class AsyncPolicyClient:
         min_version: Version | None = None,
         timeout: float | None = None,
     ) -> Decisions:
-        """`observations` is uint8 `[N, stack, height, width]`. With a seed for each, the same call draws the same actions."""
+        """`observations` is uint8 `[N, stack, height, width]`. A seed for each makes the draws repeatable."""
         images = encode_images(as_pixels(observations, "observations"))
         request = pb.ActRequest(
             observations=images,
@@ -132,6 +125,35 @@ class AsyncPolicyClient:
             reply.revision,
             reply.replica,
         )
+
+    def play(
+        self,
+        game: str = "",
+        *,
+        greedy: bool = False,
+        pixel_format: str | None = None,
+        bottom_up: bool = False,
+        probabilities: bool = False,
+        observation: bool = False,
+        trainer_token: str | None = None,
+    ) -> AsyncSession:
+        """A session that takes raw screens.
+
+        Args:
+            game: if given, the server picks that game's policy and refuses to use another's.
+            pixel_format: "bgr" or "bgra". Otherwise arrays are grey, RGB or RGBA by their shape, and bytes are PNG.
+            probabilities, observation: also return those with each action.
+            trainer_token: needed to train, by sending rewards. The default is $PLAYFIELD_TRAINER_TOKEN.
+        """
+        options = pb.PlayRequest(
+            game=game,
+            policy=self._policy,
+            revision=self._revision,
+            greedy=greedy,
+            return_probabilities=probabilities,
+            return_observation=observation,
+        )
+        return AsyncSession(self._replicas, options, pixel_format, bottom_up, trainer_token, self._timeout)
 
     async def describe(self) -> dict[str, ServedPolicy]:
         """Every policy on one replica, by name."""

@@ -4,7 +4,7 @@ import math
 
 import lz4.block
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from playfield.errors import InvalidArgument
 from playfield.v1 import spec_pb2
@@ -20,26 +20,41 @@ def encode_images(images: Pixels) -> spec_pb2.Images:
     return spec_pb2.Images(count=len(images), shape=images.shape[1:], data=data, compression=spec_pb2.COMPRESSION_LZ4)
 
 
+def decompress(data: bytes, compression: int, most: int, what: str) -> bytes:
+    """Never expands to more than `most` bytes."""
+    if most > MAX_MESSAGE_BYTES:
+        raise InvalidArgument(f"{what}: expected at most {MAX_MESSAGE_BYTES} bytes, got a size that needs {most}")
+    if compression == spec_pb2.COMPRESSION_UNSPECIFIED:
+        return data
+    if compression != spec_pb2.COMPRESSION_LZ4:
+        raise InvalidArgument(f"{what}: expected no compression or LZ4, got compression {compression}")
+    try:
+        expanded: bytes = lz4.block.decompress(data, uncompressed_size=most)
+    except lz4.block.LZ4BlockError:
+        raise InvalidArgument(
+            f"{what}: expected {most} bytes, got an LZ4 block that is corrupt or expands past that"
+        ) from None
+    return expanded
+
+
 def decode_images(message: spec_pb2.Images, shape: tuple[int, ...], what: str) -> Pixels:
     """Returns a read-only `[count, *shape]` array. `what` names the field in error messages."""
-    size = message.count * math.prod(shape)
-    data = message.data
-
-    def mismatch(came: str) -> InvalidArgument:
-        return InvalidArgument(f"{what}: expected {size} bytes ({message.count} of shape {list(shape)}), got {came}")
-
     if message.shape and tuple(message.shape) != shape:
         came = [message.count, *message.shape[:8]]
         raise InvalidArgument(f"{what}: expected shape [N, {', '.join(map(str, shape))}], got {came}")
-    if size > MAX_MESSAGE_BYTES:
-        raise InvalidArgument(f"{what}: expected at most {MAX_MESSAGE_BYTES} bytes, got a count that needs {size}")
-    if message.compression == spec_pb2.COMPRESSION_LZ4:
-        try:
-            data = lz4.block.decompress(data, uncompressed_size=size)
-        except lz4.block.LZ4BlockError:
-            raise mismatch("an LZ4 block that is corrupt or expands past that") from None
-    elif message.compression != spec_pb2.COMPRESSION_UNSPECIFIED:
-        raise InvalidArgument(f"{what}: expected no compression or LZ4, got compression {message.compression}")
+    size = message.count * math.prod(shape)
+    data = decompress(message.data, message.compression, size, what)
     if len(data) != size:
-        raise mismatch(str(len(data)))
+        raise InvalidArgument(
+            f"{what}: expected {size} bytes ({message.count} of shape {list(shape)}), got {len(data)}"
+        )
     return np.frombuffer(data, np.uint8).reshape(message.count, *shape)
+
+
+def as_pixels(array: ArrayLike, what: str) -> Pixels:
+    pixels = np.asarray(array)
+    if pixels.dtype != np.uint8 or not pixels.ndim:
+        raise InvalidArgument(
+            f"{what}: expected an array of unscaled uint8 pixels, got {pixels.dtype} {list(pixels.shape)}"
+        )
+    return pixels

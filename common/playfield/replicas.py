@@ -18,7 +18,6 @@ from playfield.v1.policy_pb2_grpc import PolicyServiceStub
 T = TypeVar("T")
 Stream = grpc.aio.StreamStreamCall[Any, Any]
 
-_ATTEMPTS = 9
 _SHUN_SECONDS = 1.0
 # A balancer picks a replica when a stream opens. Short-lived streams give a new replica its share.
 _STREAM_SECONDS = 2.0
@@ -70,7 +69,10 @@ async def exchange(stream: Stream, request: object) -> Any:
 
 
 class Replicas:
-    def __init__(self, addresses: str | Sequence[str], security: ClientSecurity, token: str | None) -> None:
+    def __init__(
+        self, addresses: str | Sequence[str], security: ClientSecurity, token: str | None, retries: int
+    ) -> None:
+        self._retries = retries
         listed = addresses.strip(", ").split(",") if isinstance(addresses, str) else addresses or [""]
         self._endpoints = [Endpoint(Connection(address, "policy", security, token)) for address in listed]
         self._turns = itertools.count(random.randrange(len(self._endpoints)))
@@ -80,7 +82,13 @@ class Replicas:
         usable = [endpoint for endpoint in self._endpoints if not endpoint.is_down(now)] or self._endpoints
         return usable[next(self._turns) % len(usable)]
 
-    async def call(self, send: Callable[[Endpoint, int], Awaitable[T]], timeout: float, patience: float = 1.0) -> T:
+    async def call(
+        self,
+        send: Callable[[Endpoint, int], Awaitable[T]],
+        timeout: float,
+        patience: float = 1.0,
+        first: Endpoint | None = None,
+    ) -> T:
         """Calls `send(endpoint, attempt)` until one succeeds, or fails in a way that a retry cannot mend.
 
         A frozen replica gives no error, so an attempt is given up after `patience` seconds. That triples each time it
@@ -88,8 +96,11 @@ class Replicas:
         """
         deadline = time.monotonic() + timeout
         for attempt in itertools.count():
-            endpoint = self._next()
-            allowed = min(patience, deadline - time.monotonic())
+            endpoint = first if first and not attempt else self._next()
+            # Each address gets one try at once. The retries come after that, with waits that double from 20 ms.
+            retry = attempt + 2 - len(self._endpoints)
+            last = retry > self._retries
+            allowed = min(timeout if last else patience, deadline - time.monotonic())
             try:
                 async with asyncio.timeout(allowed):
                     return await send(endpoint, attempt)
@@ -106,10 +117,8 @@ class Replicas:
                 patience, rest = 3 * patience, 5 * _SHUN_SECONDS
             if rest:
                 endpoint.shunned_until = time.monotonic() + rest
-            # Each address gets one try at once. After that, waits double from 20 ms.
-            laps = attempt + 1 - len(self._endpoints)
-            pause = 0.01 * 2**laps * random.uniform(0.5, 1) if laps > 0 else 0.0
-            if laps + 1 >= _ATTEMPTS or time.monotonic() + pause + 0.001 >= deadline:
+            pause = min(0.01 * 2**retry, 2.0) * random.uniform(0.5, 1) if retry > 0 else 0.0
+            if last or time.monotonic() + pause + 0.001 >= deadline:
                 break
             await asyncio.sleep(pause)
         raise error

@@ -1,7 +1,7 @@
 """Rollouts: built step by step where the game is played, checked and unpacked at the trainer."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -69,8 +69,11 @@ class RolloutBuilder:
         """Returns the steps added so far, and starts the next rollout where this one ends."""
         columns = dict(zip(_COLUMNS, zip(*self._steps, strict=True), strict=True))
         message = trainer_pb2.Rollout(frames=encode_images(np.array(self._frames)), scores=self._scores, **columns)
-        self._begin(self._observation)
+        self.drop_steps()
         return message
+
+    def drop_steps(self) -> None:
+        self._begin(self._observation)
 
 
 @dataclass(frozen=True)
@@ -89,7 +92,7 @@ class Rollout:
 
     @classmethod
     def decode(cls, message: trainer_pb2.Rollout, game: GameSpec, steps: int) -> Self:
-        columns = {}
+        columns: dict[str, Any] = {}
         for name, dtype in _COLUMNS.items():
             values = getattr(message, name)
             if len(values) != steps:

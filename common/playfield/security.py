@@ -12,6 +12,9 @@ from playfield.settings import setting
 
 Service = Literal["policy", "trainer"]
 
+TRAINER_TOKEN_KEY = "playfield-trainer-token"
+"""The metadata in which a harness shows the trainer's token to a policy server."""
+
 
 class Address(NamedTuple):
     host: str

@@ -30,9 +30,9 @@ _OPTIONS = [
     # Frees the streams of callers that vanished without closing their connection.
     ("grpc.keepalive_time_ms", 30_000),
     ("grpc.keepalive_timeout_ms", 20_000),
-    # Past 1,000 waiting calls gRPC starts to cancel some at random. Our own queues refuse with a reason instead.
-    ("grpc.server.max_pending_requests", 20_000),
-    ("grpc.server.max_pending_requests_hard_limit", 20_000),
+    # Calls that gRPC holds before we see them. By default it cancels some at random from 1,000 on.
+    ("grpc.server.max_pending_requests", 5000),
+    ("grpc.server.max_pending_requests_hard_limit", 5000),
 ]
 
 
@@ -53,20 +53,18 @@ def answers(
             log.exception("%s failed", method.__name__)
             code, details = grpc.StatusCode.INTERNAL, "internal error; the server's log has the cause"
         # Messages quote the caller's input, and a status longer than the metadata limit would be lost.
-        await context.abort(code, details[:1000])
+        return await context.abort(code, details[:1000])
 
     return handler
 
 
-def has_token(metadata: Any, token: str) -> bool:
-    offered = next((value for key, value in metadata or () if key == "authorization"), "")
-    scheme, _, value = offered.partition(" ")
-    return scheme.lower() == "bearer" and hmac.compare_digest(value.encode(), token.encode())
+def is_token(offered: object, token: str) -> bool:
+    return isinstance(offered, str) and hmac.compare_digest(offered.encode(), token.encode())
 
 
 class _TokenCheck(grpc.aio.ServerInterceptor):
-    def __init__(self, service: Service, tokens: Sequence[str]) -> None:
-        self._tokens = tokens
+    def __init__(self, service: Service, token: str) -> None:
+        self._token = token
 
         async def refuse(requests: object, context: Context) -> NoReturn:
             await context.abort(
@@ -77,8 +75,9 @@ class _TokenCheck(grpc.aio.ServerInterceptor):
         self._refusal: Any = grpc.stream_stream_rpc_method_handler(refuse)
 
     async def intercept_service(self, continuation: Any, details: grpc.HandlerCallDetails) -> Any:
-        if details.method.startswith("/grpc.health.v1.Health/") or any(
-            has_token(details.invocation_metadata, token) for token in self._tokens
+        scheme, _, offered = str(dict(details.invocation_metadata or ()).get("authorization")).partition(" ")
+        if details.method.startswith("/grpc.health.v1.Health/") or (
+            scheme.lower() == "bearer" and is_token(offered, self._token)
         ):
             return await continuation(details)
         return self._refusal
@@ -110,9 +109,7 @@ def listen(
                 f"set {token_variable(service)}, or pass --client-ca or --no-auth"
             )
     _check_free(where)
-    server = grpc.aio.server(
-        interceptors=[_TokenCheck(service, [token])] if token else [], options=[*_OPTIONS, *options]
-    )
+    server = grpc.aio.server(interceptors=[_TokenCheck(service, token)] if token else [], options=[*_OPTIONS, *options])
     try:
         if pair:
             client_ca = read_ca(security.client_ca)

@@ -3,11 +3,12 @@
 import contextlib
 import dataclasses
 import math
+import re
 import tomllib
 import types
 import typing
 from collections.abc import Iterable, Mapping
-from decimal import Decimal, InvalidOperation
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -63,7 +64,10 @@ class Setting:
 
     def _number(self, text: str) -> float | None:
         scale = {"k": 1000, "K": 1000, "M": 1_000_000}.get(text[-1:], 1)
-        with contextlib.suppress(InvalidOperation):
+        # In a number that need not be whole, a comma could be a decimal point.
+        if self.kind is int and re.fullmatch(r"[1-9][0-9]{0,2}(,[0-9]{3})+", text):
+            text = text.replace(",", "")
+        with contextlib.suppress(ArithmeticError, ValueError):
             number = Decimal(text[:-1] if scale > 1 else text) * scale
             too_low = self.low is not None and float(number) < self.low
             too_high = self.high is not None and float(number) > self.high

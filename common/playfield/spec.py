@@ -21,6 +21,10 @@ class Version(NamedTuple):
     def __str__(self) -> str:
         return f"{self.run}.{self.incarnation}.{self.update}"
 
+    @property
+    def incarnation_id(self) -> tuple[str, int]:
+        return self.run, self.incarnation
+
     def reaches(self, minimum: "Version") -> bool:
         return self.run == minimum.run and self >= minimum
 
@@ -55,6 +59,14 @@ class GameSettings:
 class GameSpec(GameSettings):
     name: str
     actions: tuple[Action, ...]
+
+    @property
+    def is_atari(self) -> bool:
+        return self.actions[0].ale_code >= 0
+
+    @property
+    def gym_module(self) -> str | None:
+        return self.name.partition(":")[0] if ":" in self.name else None
 
     @property
     def frame_shape(self) -> tuple[int, ...]:

@@ -9,6 +9,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 import uvloop
 
 from playfield.client import AsyncPolicyClient
+from playfield.session import AsyncSession
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -42,6 +43,27 @@ def _blocking(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> 
     return call
 
 
+class Session:
+    """See `AsyncSession`."""
+
+    def __init__(self, inner: AsyncSession) -> None:
+        self._inner = inner
+
+    step = _blocking(AsyncSession.step)
+    end_game = _blocking(AsyncSession.end_game)
+    close = _blocking(AsyncSession.close)
+
+    @property
+    def training_finished(self) -> bool:
+        return self._inner.training_finished
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
 class PolicyClient:
     """Takes the arguments of `AsyncPolicyClient`. Threads may share one."""
 
@@ -55,6 +77,10 @@ class PolicyClient:
     describe = _blocking(AsyncPolicyClient.describe)
     spec = _blocking(AsyncPolicyClient.spec)
     close = _blocking(AsyncPolicyClient.close)
+
+    def play(self, game: str = "", **options: Any) -> Session:
+        """Takes the arguments of `AsyncPolicyClient.play`."""
+        return Session(self._inner.play(game, **options))
 
     def __enter__(self) -> Self:
         return self

@@ -94,10 +94,10 @@ class _Crew:
                                 version = await self._trainer.permit(group, size)
                         self._outage.end()
                     with stage("emulators"):
-                        *outcome, frames = await loop.run_in_executor(thread, emulators.step, chosen.actions)
-                    columns = (column.tolist() for column in (chosen.actions, chosen.log_probs, *outcome))
+                        outcome = await loop.run_in_executor(thread, emulators.step, chosen.actions)
+                    columns = (column.tolist() for column in (chosen.actions, chosen.log_probs, *outcome[:-1]))
                     for builder, frame, observation, *step in zip(
-                        builders, frames, emulators.observations, *columns, strict=True
+                        builders, outcome.frames, emulators.observations, *columns, strict=True
                     ):
                         builder.add(Step(chosen.version.update, *step), frame, observation)
                 await self._trainer.submit(group, [builder.finish() for builder in builders], StageSeconds(**seconds))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from playfield.errors import PlayfieldError
 from playfield.images import Pixels
 from playfield.spec import GameSpec
-from playfield_env_client.games import check_rom, is_atari
+from playfield_env_client.games import atari_games
 from playfield_env_client.gym_games import Preprocessed
 
 
@@ -24,9 +24,10 @@ class Outcome(NamedTuple):
 
 
 def _vector_env(game: GameSpec, count: int, threads: int) -> VectorEnv[Any, Any, Any]:
-    if not is_atari(game.name):
+    if game.gym_module:
         return SyncVectorEnv([lambda: Preprocessed(game)] * count, autoreset_mode=AutoresetMode.DISABLED)
-    check_rom(game.name)
+    if not (game.is_atari and game.name in atari_games()):
+        raise PlayfieldError(f"there is no emulator for {game.name!r}: its own harness plays it, through Play")
     return AtariVectorEnv(
         game.name,
         count,
@@ -68,7 +69,8 @@ class Emulators:
         # ale-py hangs for ever on an action that is out of range.
         if len(actions) != len(self.observations) or actions.min() < 0 or actions.max() >= len(self._game.actions):
             raise PlayfieldError(
-                f"expected {len(self.observations)} actions from 0 to {len(self._game.actions) - 1}, got {actions[:64].tolist()}"
+                f"expected {len(self.observations)} actions from 0 to {len(self._game.actions) - 1}, "
+                f"got {actions[:64].tolist()}"
             )
         self.observations, rewards, terminated, truncated, info = self._env.step(actions)
         outcome = Outcome(

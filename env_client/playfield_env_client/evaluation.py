@@ -13,7 +13,6 @@ from playfield.images import Pixels
 from playfield.spec import GameSpec
 from playfield.tasks import all_of
 from playfield_env_client.emulators import Emulators
-from playfield_env_client.games import is_atari
 from playfield_env_client.settings import EvalSettings
 
 _LANES_A_CORE = 8
@@ -43,7 +42,7 @@ async def play_games(
     """Every game that is begun is finished, so short games are not favoured. Each depends on its own seed alone."""
     games = [Game(int(seed)) for seed in np.random.default_rng(settings.seed).integers(2**31, size=settings.games)]
     # An env written in Python gains nothing from threads.
-    groups = min(usable_cores() if is_atari(spec.name) else 1, len(games))
+    groups = min(usable_cores() if spec.is_atari else 1, len(games))
     lanes, waiting = min(_LANES_A_CORE, -(-len(games) // groups)), iter(games)
 
     async def play_group() -> None:

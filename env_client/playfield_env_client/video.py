@@ -16,7 +16,6 @@ from playfield.images import Pixels
 from playfield.spec import GameSpec
 from playfield_env_client.emulators import Emulators
 from playfield_env_client.evaluation import Game
-from playfield_env_client.games import is_atari
 from playfield_env_client.gym_games import make_env
 
 _ATARI_SCREEN = (210, 160)
@@ -32,7 +31,7 @@ def check_video_path(path: Path) -> None:
 
 def _screens(spec: GameSpec, game: Game) -> Iterator[Pixels]:
     height, width = _ATARI_SCREEN
-    if not is_atari(spec.name):
+    if spec.gym_module:
         with contextlib.closing(make_env(spec.name)) as env:
             height, width = (env.observation_space.shape or ())[:2]
     full_size = dataclasses.replace(spec, frame_height=height, frame_width=width, color=True, stack=1)

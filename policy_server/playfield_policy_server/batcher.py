@@ -60,6 +60,7 @@ class Batcher:
         self._waiting = [0, 0]
         self._running = 0
         self._scheduled = False
+        self._rested_at = 0.0
         metrics.queued.set_function(lambda: sum(self._waiting))
 
     def admit(self, count: int) -> None:
@@ -104,8 +105,12 @@ class Batcher:
             pieces = self._gather(min(MAX_BATCH, max(_WORTH_A_THREAD, -(-waiting // max(idle, 1)))))
             if not pieces:
                 return
-            if self._threads == 1 or (waiting <= _WORTH_A_THREAD and not self._running):
+            # A little work is done sooner here than handed to a thread. But the loop must stay mostly free, or an
+            # overload would pile up inside gRPC, where nothing refuses it.
+            began, little = time.perf_counter(), MAX_BATCH if self._threads == 1 else _WORTH_A_THREAD
+            if waiting <= little and not self._running and began >= self._rested_at:
                 self._finish(pieces, self._compute(pieces))
+                self._rested_at = 2 * time.perf_counter() - began
                 if self._queue:
                     self._schedule()
                 return
@@ -115,7 +120,7 @@ class Batcher:
 
     def _gather(self, room: int) -> list[_Piece]:
         pieces: list[_Piece] = []
-        other_models = []
+        other_models: list[_Call] = []
         while room and self._queue and len(other_models) < 4 * MAX_BATCH:
             call = self._queue.popleft()
             if call.answer.done():

@@ -126,7 +126,8 @@ class FileSource:
         raise PlayfieldError(self._refused[file])
 
     async def _pin(self, file: _File) -> Model:
-        task = self._pinned[file] = self._pinned.pop(file, None) or asyncio.create_task(self._load(file))
+        task = self._pinned.pop(file) if file in self._pinned else asyncio.create_task(self._load(file))
+        self._pinned[file] = task
         if len(self._pinned) > _PINNED_IN_MEMORY:
             del self._pinned[next(iter(self._pinned))]
         try:

@@ -30,3 +30,9 @@ def choose(logits: NDArray[np.float32], draws: NDArray[np.float64]) -> tuple[NDA
     sampled = (cumulative > (draws * totals)[:, None]).argmax(1)
     actions = np.where(draws < 0, logits.argmax(1), sampled)
     return actions, shifted[np.arange(len(actions)), actions] - np.log(totals)
+
+
+def probabilities(logits: NDArray[np.float32]) -> NDArray[np.float32]:
+    weights: NDArray[np.float32] = np.exp(logits - logits.max(-1, keepdims=True))
+    weights /= weights.sum(-1, keepdims=True)
+    return weights

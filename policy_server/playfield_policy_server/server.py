@@ -12,6 +12,7 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from playfield.channels import Connection
 from playfield.probes import serve_probes
 from playfield.security import Address, ClientSecurity, ServerSecurity
 from playfield.serving import listen
@@ -23,6 +24,7 @@ from playfield_policy_server.replica import Replica
 from playfield_policy_server.service import PolicyService
 from playfield_policy_server.settings import ServeSettings
 from playfield_policy_server.trainer_source import TrainerSource
+from playfield_policy_server.training import Training
 
 log = logging.getLogger(__name__)
 
@@ -42,13 +44,16 @@ class PolicyServer:
             settings.listen, "policy", security, [("grpc.max_connection_age_ms", age_ms)]
         )
         self.replica = replica = Replica(settings.replica or f"{socket.gethostname()}:{self.address.port}", settings)
-        self._source = (
-            FileSource(source, settings.poll_seconds, replica.store, replica.metrics)
-            if isinstance(source, Path)
-            else TrainerSource(source, to_trainer, replica.store, replica.metrics)
-        )
-        self._health: Any = health.aio.HealthServicer()  # type: ignore[attr-defined]
-        add_PolicyServiceServicer_to_server(PolicyService(replica), self._server)
+        self._source: FileSource | TrainerSource
+        if isinstance(source, Path):
+            self._source, training = FileSource(source, settings.poll_seconds, replica.store, replica.metrics), None
+        else:
+            connection = Connection(source, "trainer", to_trainer)
+            self._source = TrainerSource(connection, replica.store, replica.metrics)
+            open_to_all = self.address.is_loopback and not security.token("policy")
+            training = Training(connection, to_trainer.token("trainer"), open_to_all)
+        self._health: Any = health.aio.HealthServicer()
+        add_PolicyServiceServicer_to_server(PolicyService(replica, training), self._server)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         self._server.add_generic_rpc_handlers([OpenInferenceService(replica).handler()])
         reflection.enable_server_reflection([_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server)

@@ -1,15 +1,22 @@
 """playfield.v1.PolicyService."""
 
+import contextlib
+from operator import attrgetter
+from typing import NoReturn
+
+from playfield.errors import InvalidArgument, PlayfieldError
 from playfield.serving import Context, answers
 from playfield.spec import Version
 from playfield.v1 import policy_pb2 as pb
 from playfield.v1.policy_pb2_grpc import PolicyServiceServicer
 from playfield_policy_server.replica import Replica
+from playfield_policy_server.sessions import Session
+from playfield_policy_server.training import Recorder, Training
 
 
 class PolicyService(PolicyServiceServicer):
-    def __init__(self, replica: Replica) -> None:
-        self._replica = replica
+    def __init__(self, replica: Replica, training: Training | None) -> None:
+        self._replica, self._training = replica, training
 
     @answers
     async def Describe(self, request: pb.DescribeRequest, context: Context) -> pb.DescribeResponse:
@@ -40,6 +47,27 @@ class PolicyService(PolicyServiceServicer):
         await self._replica.streams.serve(
             context, lambda request: self._replica.counted("ActStream", self._act(request))
         )
+
+    @answers
+    async def Play(self, requests: object, context: Context) -> None:  # type: ignore[override]
+        def enrol() -> Recorder:
+            if not self._training:
+                raise PlayfieldError(
+                    "this server serves files, so it cannot train: send no rewards, or serve with --trainer"
+                )
+            return self._training.recorder(dict(context.invocation_metadata() or ()))
+
+        with contextlib.closing(Session(self._replica, enrol)) as session:
+            await self._replica.streams.serve(
+                context, lambda request: self._replica.counted("Play", session.decide(request)), attrgetter("new_game")
+            )
+
+    @answers
+    async def PlayOnce(self, request: pb.PlayRequest, context: Context) -> pb.PlayResponse:
+        def enrol() -> NoReturn:
+            raise InvalidArgument("reward: expected none, since PlayOnce cannot train; use Play")
+
+        return await self._replica.counted("PlayOnce", Session(self._replica, enrol).decide(request))
 
     async def _act(self, request: pb.ActRequest) -> pb.ActResponse:
         minimum = Version.from_proto(request.min_version) if request.HasField("min_version") else None

@@ -3,13 +3,13 @@
 import asyncio
 import hashlib
 import logging
+from typing import Any
 
 import grpc
 
 from playfield.channels import Connection
 from playfield.errors import InvalidArgument, Unavailable
 from playfield.retry import Outage
-from playfield.security import ClientSecurity
 from playfield.v1.trainer_pb2 import WatchPoliciesRequest
 from playfield.v1.trainer_pb2_grpc import TrainerServiceStub
 from playfield_policy_server.metrics import Metrics
@@ -23,8 +23,8 @@ _SILENCE_SECONDS = 10.0
 
 
 class TrainerSource:
-    def __init__(self, address: str, security: ClientSecurity, store: Store, metrics: Metrics) -> None:
-        self._connection = Connection(address, "trainer", security)
+    def __init__(self, connection: Connection, store: Store, metrics: Metrics) -> None:
+        self._connection = connection
         self._store, self._metrics = store, metrics
         self._outage = Outage()
 
@@ -51,7 +51,7 @@ class TrainerSource:
 
     async def _watch(self) -> None:
         stub = TrainerServiceStub(self._connection.channel)
-        call = stub.WatchPolicies(WatchPoliciesRequest(), metadata=self._connection.metadata)
+        call: Any = stub.WatchPolicies(WatchPoliciesRequest(), metadata=self._connection.metadata)
         chunks = []
         try:
             while message := await asyncio.wait_for(call.read(), _SILENCE_SECONDS):

@@ -4,6 +4,7 @@ torch's exporter takes most of a second, and a policy is published several times
 directly from the network's layers, once, and each export only replaces its weights.
 """
 
+import functools
 import json
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,7 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
+from playfield.signature import signature
 from playfield.spec import METADATA_KEY, GameSpec, PolicySpec
 from playfield_trainer.inputs import WHITENED_LIMIT
 from playfield_trainer.networks import FlattenChannelsLast, Network
@@ -23,15 +25,7 @@ _OPSET, _IR_VERSION = 17, 8
 class Exporter:
     def __init__(self, network: Network, game: GameSpec, dqn: DqnSettings | None = None) -> None:
         self._model = helper.make_model(
-            helper.make_graph(
-                [],
-                "policy",
-                [helper.make_tensor_value_info("observations", TensorProto.UINT8, ["N", *game.observation_shape])],
-                [
-                    helper.make_tensor_value_info("logits", TensorProto.FLOAT, ["N", len(game.actions)]),
-                    helper.make_tensor_value_info("value", TensorProto.FLOAT, ["N"]),
-                ],
-            ),
+            helper.make_graph([], "policy", *signature(game)),
             opset_imports=[helper.make_opsetid("", _OPSET)],
             ir_version=_IR_VERSION,
             producer_name="playfield",
@@ -41,7 +35,10 @@ class Exporter:
         self._epsilon = 1.0
 
         x = self._inputs(network, game)
-        for layer in network.torso:
+        first, *rest = network.torso
+        # Dividing the first weights by 255 does the same as dividing the pixels, and costs nothing.
+        x = self._layer(first, x, gain=1 if network.inputs.whiten else 1 / 255)
+        for layer in rest:
             x = self._layer(layer, x)
         logits = self._layer(network.action_head, x)
         # Only the first value head: RND's is of no use outside training.
@@ -84,15 +81,18 @@ class Exporter:
             x = self._node("Sub", x, self._tensor(network.inputs.offset))
             x = self._node("Mul", x, self._tensor(network.inputs.scale))
             x = self._node("Clip", x, self._constant(-WHITENED_LIMIT), self._constant(WHITENED_LIMIT))
-        else:
-            x = self._node("Mul", x, self._constant(1 / 255))
         if game.color:
             x = self._node("Transpose", x, perm=[0, 1, 4, 2, 3])
             x = self._node("Reshape", x, self._constant([0, 3 * game.stack, game.frame_height, game.frame_width]))
         return x
 
-    def _layer(self, layer: nn.Module, x: str) -> str:
-        weights = [self._tensor(parameter.detach) for parameter in layer.parameters()]
+    def _layer(self, layer: nn.Module, x: str, gain: float = 1) -> str:
+        weights = [
+            self._tensor(
+                functools.partial(torch.mul, parameter, gain) if name == "weight" and gain != 1 else parameter.detach
+            )
+            for name, parameter in layer.named_parameters()
+        ]
         match layer:
             case nn.Conv2d():
                 return self._node("Conv", x, *weights, strides=layer.stride)

@@ -5,6 +5,7 @@ outside the square root where the published Atari settings have it inside.
 """
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -44,10 +45,9 @@ class Optimizer(nn.Module):
         decay, epsilon = settings.square_decay, settings.optimizer_epsilon
         with torch.no_grad():
             if settings.optimizer == "adam":
-                adam(
-                    weights, grads, self._means, self._squares, [], self._counts,
-                    fused=True, amsgrad=False, beta1=0.9, beta2=decay, lr=rate, weight_decay=0, eps=epsilon, maximize=False,
-                )  # fmt: skip
+                state: tuple[Any, Any, Any, Any] = self._means, self._squares, [], self._counts
+                fixed: dict[str, Any] = {"fused": True, "amsgrad": False, "weight_decay": 0, "maximize": False}
+                adam(weights, grads, *state, beta1=0.9, beta2=decay, lr=rate, eps=epsilon, **fixed)
                 return norm
             for weight, grad, mean, square in zip(weights, grads, self._means, self._squares, strict=True):
                 variance = square.mul_(decay).addcmul_(grad, grad, value=1 - decay)

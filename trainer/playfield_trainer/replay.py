@@ -43,7 +43,7 @@ class Replay:
     def _share(self, frame: bytes) -> bytes:
         shared = self._recent.setdefault(frame, frame)
         self._recent.move_to_end(frame)
-        if len(self._recent) > min(_RECENT_FRAMES, 2 * self._capacity):
+        if len(self._recent) > min(_RECENT_FRAMES, self._capacity):
             self._recent.popitem(last=False)
         return shared
 

@@ -64,7 +64,7 @@ class RunDir:
         return checkpoint
 
     def begin_incarnation(self, config: Config, updates: int) -> Version:
-        """Records the new incarnation before anything is published under it, so no version names two sets of weights."""
+        """Records the incarnation before anything is published under it, so no version names two sets of weights."""
         identity = self.path / _IDENTITY
         try:
             last = Version(**json.loads(identity.read_bytes())) if identity.exists() else Version(secrets.token_hex(4))

@@ -43,7 +43,7 @@ class TrainerService(TrainerServiceServicer):
     async def Join(self, request: pb.JoinRequest, context: Context) -> pb.JoinResponse:
         if request.protocol != PROTOCOL:
             raise PlayfieldError(
-                f"the client speaks protocol {request.protocol} and the trainer {PROTOCOL}; run the same Playfield on both"
+                f"the client speaks protocol {request.protocol} and the trainer {PROTOCOL}; use one version"
             )
         client = self._trainer.roster.join(request.label)
         return pb.JoinResponse(

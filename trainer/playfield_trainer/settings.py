@@ -11,6 +11,7 @@ class RunSettings:
     """What to train, and for how long."""
 
     game: str = setting("", "an Atari game, or a Gymnasium env as module:EnvId")
+    actions: str | None = setting(None, "action names of a game that a harness plays through Play", metavar="A,B,...")
     algo: Literal["ppo", "a2c", "a3c", "pg", "dqn"] = setting("ppo", "the learning algorithm")
     preset: Literal["fast", "reference"] = setting("fast", "tuned for time to score, or the published settings")
     rnd: bool = setting(False, "add a curiosity bonus by random network distillation (ppo, a2c, a3c)")

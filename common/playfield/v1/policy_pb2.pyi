@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from playfield.v1 import spec_pb2 as _spec_pb2
 import builtins as _builtins
 import sys
@@ -18,6 +19,35 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _PixelFormat:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _PixelFormatEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_PixelFormat.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    PIXEL_FORMAT_UNSPECIFIED: _PixelFormat.ValueType  # 0
+    PIXEL_FORMAT_RGB: _PixelFormat.ValueType  # 1
+    """The names give the order of the bytes. Alpha is ignored."""
+    PIXEL_FORMAT_BGR: _PixelFormat.ValueType  # 2
+    PIXEL_FORMAT_RGBA: _PixelFormat.ValueType  # 3
+    PIXEL_FORMAT_BGRA: _PixelFormat.ValueType  # 4
+    PIXEL_FORMAT_GREY: _PixelFormat.ValueType  # 5
+    PIXEL_FORMAT_PNG: _PixelFormat.ValueType  # 6
+    """A whole PNG file. Width, height and stride are not needed."""
+
+class PixelFormat(_PixelFormat, metaclass=_PixelFormatEnumTypeWrapper): ...
+
+PIXEL_FORMAT_UNSPECIFIED: PixelFormat.ValueType  # 0
+PIXEL_FORMAT_RGB: PixelFormat.ValueType  # 1
+"""The names give the order of the bytes. Alpha is ignored."""
+PIXEL_FORMAT_BGR: PixelFormat.ValueType  # 2
+PIXEL_FORMAT_RGBA: PixelFormat.ValueType  # 3
+PIXEL_FORMAT_BGRA: PixelFormat.ValueType  # 4
+PIXEL_FORMAT_GREY: PixelFormat.ValueType  # 5
+PIXEL_FORMAT_PNG: PixelFormat.ValueType  # 6
+"""A whole PNG file. Width, height and stride are not needed."""
+Global___PixelFormat: _TypeAlias = PixelFormat  # noqa: Y015
 
 @_typing.final
 class DescribeRequest(_message.Message):
@@ -203,3 +233,228 @@ class ActResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ActResponse: _TypeAlias = ActResponse  # noqa: Y015
+
+@_typing.final
+class Screen(_message.Message):
+    """A screen as the game drew it, of any size up to 8,192 pixels a side and 16,777,216 in all."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DATA_FIELD_NUMBER: _builtins.int
+    FORMAT_FIELD_NUMBER: _builtins.int
+    WIDTH_FIELD_NUMBER: _builtins.int
+    HEIGHT_FIELD_NUMBER: _builtins.int
+    STRIDE_FIELD_NUMBER: _builtins.int
+    BOTTOM_UP_FIELD_NUMBER: _builtins.int
+    COMPRESSION_FIELD_NUMBER: _builtins.int
+    data: _builtins.bytes
+    format: Global___PixelFormat.ValueType
+    width: _builtins.int
+    height: _builtins.int
+    stride: _builtins.int
+    """Bytes from the start of one row to the start of the next. 0 means no padding. The last row's padding may be left off."""
+    bottom_up: _builtins.bool
+    """The first row is the bottom one, as OpenGL reads pixels."""
+    compression: _spec_pb2.Compression.ValueType
+    """Of `data`. Not for PNG."""
+    def __init__(
+        self,
+        *,
+        data: _builtins.bytes = ...,
+        format: Global___PixelFormat.ValueType = ...,
+        width: _builtins.int = ...,
+        height: _builtins.int = ...,
+        stride: _builtins.int = ...,
+        bottom_up: _builtins.bool = ...,
+        compression: _spec_pb2.Compression.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bottom_up", b"bottom_up", "compression", b"compression", "data", b"data", "format", b"format", "height", b"height", "stride", b"stride", "width", b"width"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Screen: _TypeAlias = Screen  # noqa: Y015
+
+@_typing.final
+class EarlierScreens(_message.Message):
+    """The screens of an earlier request."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SCREEN_FIELD_NUMBER: _builtins.int
+    PREVIOUS_SCREEN_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def screen(self) -> Global___Screen: ...
+    @_builtins.property
+    def previous_screen(self) -> Global___Screen: ...
+    def __init__(
+        self,
+        *,
+        screen: Global___Screen | None = ...,
+        previous_screen: Global___Screen | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["previous_screen", b"previous_screen", "screen", b"screen"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["previous_screen", b"previous_screen", "screen", b"screen"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EarlierScreens: _TypeAlias = EarlierScreens  # noqa: Y015
+
+@_typing.final
+class PlayRequest(_message.Message):
+    """One decision. Having played the reply's action for `repeat` frames, send the next."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SCREEN_FIELD_NUMBER: _builtins.int
+    PREVIOUS_SCREEN_FIELD_NUMBER: _builtins.int
+    NEW_GAME_FIELD_NUMBER: _builtins.int
+    HISTORY_FIELD_NUMBER: _builtins.int
+    GAME_FIELD_NUMBER: _builtins.int
+    POLICY_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    GREEDY_FIELD_NUMBER: _builtins.int
+    SEED_FIELD_NUMBER: _builtins.int
+    RETURN_PROBABILITIES_FIELD_NUMBER: _builtins.int
+    RETURN_OBSERVATION_FIELD_NUMBER: _builtins.int
+    REWARD_FIELD_NUMBER: _builtins.int
+    LIFE_LOST_FIELD_NUMBER: _builtins.int
+    TERMINATED_FIELD_NUMBER: _builtins.int
+    TRUNCATED_FIELD_NUMBER: _builtins.int
+    new_game: _builtins.bool
+    """`screen` is the first of a game."""
+    game: _builtins.str
+    """These three hold for the rest of the stream, and may be left out of later requests.
+    The game being played, in any spelling. The server picks that game's policy, and refuses to use another's.
+    """
+    policy: _builtins.str
+    """As in ActRequest."""
+    revision: _builtins.str
+    greedy: _builtins.bool
+    seed: _builtins.int
+    return_probabilities: _builtins.bool
+    return_observation: _builtins.bool
+    reward: _builtins.float
+    """The raw reward since the last request. Sending it, even as 0, has the session trained on from then on. That needs
+    a server that follows a trainer, and the metadata "playfield-trainer-token: TOKEN".
+    """
+    life_lost: _builtins.bool
+    terminated: _builtins.bool
+    """The game is over, by its own rules or by being cut off. The reply has no action, and a new game must come next."""
+    truncated: _builtins.bool
+    @_builtins.property
+    def screen(self) -> Global___Screen:
+        """The screen now. It may be left out of the request that ends a game."""
+
+    @_builtins.property
+    def previous_screen(self) -> Global___Screen:
+        """The screen one frame earlier, if the action was held for more than one. The two are pooled, which removes flicker."""
+
+    @_builtins.property
+    def history(self) -> _containers.RepeatedCompositeFieldContainer[Global___EarlierScreens]:
+        """Only in a stream's first request, and in PlayOnce: this game's earlier requests, oldest first. The last
+        PlayResponse.history of them are enough.
+        """
+
+    def __init__(
+        self,
+        *,
+        screen: Global___Screen | None = ...,
+        previous_screen: Global___Screen | None = ...,
+        new_game: _builtins.bool = ...,
+        history: _abc.Iterable[Global___EarlierScreens] | None = ...,
+        game: _builtins.str = ...,
+        policy: _builtins.str = ...,
+        revision: _builtins.str = ...,
+        greedy: _builtins.bool = ...,
+        seed: _builtins.int | None = ...,
+        return_probabilities: _builtins.bool = ...,
+        return_observation: _builtins.bool = ...,
+        reward: _builtins.float | None = ...,
+        life_lost: _builtins.bool = ...,
+        terminated: _builtins.bool = ...,
+        truncated: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_reward", b"_reward", "_seed", b"_seed", "previous_screen", b"previous_screen", "reward", b"reward", "screen", b"screen", "seed", b"seed"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_reward", b"_reward", "_seed", b"_seed", "game", b"game", "greedy", b"greedy", "history", b"history", "life_lost", b"life_lost", "new_game", b"new_game", "policy", b"policy", "previous_screen", b"previous_screen", "return_observation", b"return_observation", "return_probabilities", b"return_probabilities", "revision", b"revision", "reward", b"reward", "screen", b"screen", "seed", b"seed", "terminated", b"terminated", "truncated", b"truncated"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__reward: _TypeAlias = _typing.Literal["reward"]  # noqa: Y015
+    _WhichOneofArgType__reward: _TypeAlias = _typing.Literal["_reward", b"_reward"]  # noqa: Y015
+    _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
+    _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__reward) -> _WhichOneofReturnType__reward | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__seed) -> _WhichOneofReturnType__seed | None: ...
+
+Global___PlayRequest: _TypeAlias = PlayRequest  # noqa: Y015
+
+@_typing.final
+class PlayResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INDEX_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    ALE_CODE_FIELD_NUMBER: _builtins.int
+    REPEAT_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    PROBABILITIES_FIELD_NUMBER: _builtins.int
+    OBSERVATION_FIELD_NUMBER: _builtins.int
+    HISTORY_FIELD_NUMBER: _builtins.int
+    TRAINING_FINISHED_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    POLICY_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    REPLICA_FIELD_NUMBER: _builtins.int
+    index: _builtins.int
+    """The action: its position in the policy's list, and that entry's name and ALE code. After a game's end, `repeat` is 0."""
+    name: _builtins.str
+    ale_code: _builtins.int
+    repeat: _builtins.int
+    """For how many frames the harness holds the action."""
+    value: _builtins.float
+    """The expected return."""
+    history: _builtins.int
+    """How many earlier requests to keep for PlayRequest.history."""
+    training_finished: _builtins.bool
+    """The run that this session was training is over. It can go on playing."""
+    policy: _builtins.str
+    revision: _builtins.str
+    replica: _builtins.str
+    @_builtins.property
+    def probabilities(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Of each action, if asked for."""
+
+    @_builtins.property
+    def observation(self) -> _spec_pb2.Images:
+        """What the policy saw, uncompressed, if asked for."""
+
+    @_builtins.property
+    def version(self) -> _spec_pb2.PolicyVersion: ...
+    def __init__(
+        self,
+        *,
+        index: _builtins.int = ...,
+        name: _builtins.str = ...,
+        ale_code: _builtins.int = ...,
+        repeat: _builtins.int = ...,
+        value: _builtins.float = ...,
+        probabilities: _abc.Iterable[_builtins.float] | None = ...,
+        observation: _spec_pb2.Images | None = ...,
+        history: _builtins.int = ...,
+        training_finished: _builtins.bool = ...,
+        version: _spec_pb2.PolicyVersion | None = ...,
+        policy: _builtins.str = ...,
+        revision: _builtins.str = ...,
+        replica: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["observation", b"observation", "version", b"version"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ale_code", b"ale_code", "history", b"history", "index", b"index", "name", b"name", "observation", b"observation", "policy", b"policy", "probabilities", b"probabilities", "repeat", b"repeat", "replica", b"replica", "revision", b"revision", "training_finished", b"training_finished", "value", b"value", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PlayResponse: _TypeAlias = PlayResponse  # noqa: Y015

@@ -49,6 +49,16 @@ class PolicyServiceStub:
                 request_serializer=playfield_dot_v1_dot_policy__pb2.ActRequest.SerializeToString,
                 response_deserializer=playfield_dot_v1_dot_policy__pb2.ActResponse.FromString,
                 _registered_method=True)
+        self.Play = channel.stream_stream(
+                '/playfield.v1.PolicyService/Play',
+                request_serializer=playfield_dot_v1_dot_policy__pb2.PlayRequest.SerializeToString,
+                response_deserializer=playfield_dot_v1_dot_policy__pb2.PlayResponse.FromString,
+                _registered_method=True)
+        self.PlayOnce = channel.unary_unary(
+                '/playfield.v1.PolicyService/PlayOnce',
+                request_serializer=playfield_dot_v1_dot_policy__pb2.PlayRequest.SerializeToString,
+                response_deserializer=playfield_dot_v1_dot_policy__pb2.PlayResponse.FromString,
+                _registered_method=True)
 
 
 class PolicyServiceServicer:
@@ -80,6 +90,29 @@ class PolicyServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Play(self, request_iterator, context):
+        """For game harnesses: raw screens in, actions out. The server preprocesses as the policy was trained, and keeps the
+        frame stack for as long as the stream lasts. One reply for each request; an error ends the stream.
+
+        If the stream ends with any status but INVALID_ARGUMENT, NOT_FOUND, FAILED_PRECONDITION or UNAUTHENTICATED, open
+        another and resend the unanswered request with `history`. The server itself ends a stream, with UNAVAILABLE, when
+        it stops, when the stream is long idle, and when an old stream begins a new game.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PlayOnce(self, request, context):
+        """Play for callers that cannot stream. Stateless: every request brings its `history`. It cannot train.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+        buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_PolicyServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -97,6 +130,16 @@ def add_PolicyServiceServicer_to_server(servicer, server):
                     servicer.ActStream,
                     request_deserializer=playfield_dot_v1_dot_policy__pb2.ActRequest.FromString,
                     response_serializer=playfield_dot_v1_dot_policy__pb2.ActResponse.SerializeToString,
+            ),
+            'Play': grpc.stream_stream_rpc_method_handler(
+                    servicer.Play,
+                    request_deserializer=playfield_dot_v1_dot_policy__pb2.PlayRequest.FromString,
+                    response_serializer=playfield_dot_v1_dot_policy__pb2.PlayResponse.SerializeToString,
+            ),
+            'PlayOnce': grpc.unary_unary_rpc_method_handler(
+                    servicer.PlayOnce,
+                    request_deserializer=playfield_dot_v1_dot_policy__pb2.PlayRequest.FromString,
+                    response_serializer=playfield_dot_v1_dot_policy__pb2.PlayResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -180,6 +223,60 @@ class PolicyService:
             '/playfield.v1.PolicyService/ActStream',
             playfield_dot_v1_dot_policy__pb2.ActRequest.SerializeToString,
             playfield_dot_v1_dot_policy__pb2.ActResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Play(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/playfield.v1.PolicyService/Play',
+            playfield_dot_v1_dot_policy__pb2.PlayRequest.SerializeToString,
+            playfield_dot_v1_dot_policy__pb2.PlayResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PlayOnce(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/playfield.v1.PolicyService/PlayOnce',
+            playfield_dot_v1_dot_policy__pb2.PlayRequest.SerializeToString,
+            playfield_dot_v1_dot_policy__pb2.PlayResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -44,6 +44,21 @@ class PolicyServiceStub:
     buf:lint:ignore RPC_REQUEST_STANDARD_NAME
     buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
     """
+    Play: _grpc.StreamStreamMultiCallable[_policy_pb2.PlayRequest, _policy_pb2.PlayResponse]
+    """For game harnesses: raw screens in, actions out. The server preprocesses as the policy was trained, and keeps the
+    frame stack for as long as the stream lasts. One reply for each request; an error ends the stream.
+
+    If the stream ends with any status but INVALID_ARGUMENT, NOT_FOUND, FAILED_PRECONDITION or UNAUTHENTICATED, open
+    another and resend the unanswered request with `history`. The server itself ends a stream, with UNAVAILABLE, when
+    it stops, when the stream is long idle, and when an old stream begins a new game.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    """
+    PlayOnce: _grpc.UnaryUnaryMultiCallable[_policy_pb2.PlayRequest, _policy_pb2.PlayResponse]
+    """Play for callers that cannot stream. Stateless: every request brings its `history`. It cannot train.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+    buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+    """
 
 @_typing.type_check_only
 class PolicyServiceAsyncStub(PolicyServiceStub):
@@ -57,6 +72,21 @@ class PolicyServiceAsyncStub(PolicyServiceStub):
     ActStream: _aio.StreamStreamMultiCallable[_policy_pb2.ActRequest, _policy_pb2.ActResponse]  # type: ignore[assignment]
     """Act with less latency: one reply for each request, in order. An error ends the stream. The server also ends old
     streams with UNAVAILABLE so that new replicas get traffic: open another and resend what was not answered.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+    buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+    """
+    Play: _aio.StreamStreamMultiCallable[_policy_pb2.PlayRequest, _policy_pb2.PlayResponse]  # type: ignore[assignment]
+    """For game harnesses: raw screens in, actions out. The server preprocesses as the policy was trained, and keeps the
+    frame stack for as long as the stream lasts. One reply for each request; an error ends the stream.
+
+    If the stream ends with any status but INVALID_ARGUMENT, NOT_FOUND, FAILED_PRECONDITION or UNAUTHENTICATED, open
+    another and resend the unanswered request with `history`. The server itself ends a stream, with UNAVAILABLE, when
+    it stops, when the stream is long idle, and when an old stream begins a new game.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    """
+    PlayOnce: _aio.UnaryUnaryMultiCallable[_policy_pb2.PlayRequest, _policy_pb2.PlayResponse]  # type: ignore[assignment]
+    """Play for callers that cannot stream. Stateless: every request brings its `history`. It cannot train.
     buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
     buf:lint:ignore RPC_REQUEST_STANDARD_NAME
     buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
@@ -89,6 +119,33 @@ class PolicyServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_abc.Iterator[_policy_pb2.ActResponse], _abc.AsyncIterator[_policy_pb2.ActResponse]]:
         """Act with less latency: one reply for each request, in order. An error ends the stream. The server also ends old
         streams with UNAVAILABLE so that new replicas get traffic: open another and resend what was not answered.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+        buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+        """
+
+    @_abc_1.abstractmethod
+    def Play(
+        self,
+        request_iterator: _MaybeAsyncIterator[_policy_pb2.PlayRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_policy_pb2.PlayResponse], _abc.AsyncIterator[_policy_pb2.PlayResponse]]:
+        """For game harnesses: raw screens in, actions out. The server preprocesses as the policy was trained, and keeps the
+        frame stack for as long as the stream lasts. One reply for each request; an error ends the stream.
+
+        If the stream ends with any status but INVALID_ARGUMENT, NOT_FOUND, FAILED_PRECONDITION or UNAUTHENTICATED, open
+        another and resend the unanswered request with `history`. The server itself ends a stream, with UNAVAILABLE, when
+        it stops, when the stream is long idle, and when an old stream begins a new game.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        """
+
+    @_abc_1.abstractmethod
+    def PlayOnce(
+        self,
+        request: _policy_pb2.PlayRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_policy_pb2.PlayResponse, _abc.Awaitable[_policy_pb2.PlayResponse]]:
+        """Play for callers that cannot stream. Stateless: every request brings its `history`. It cannot train.
         buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
         buf:lint:ignore RPC_REQUEST_STANDARD_NAME
         buf:lint:ignore RPC_RESPONSE_STANDARD_NAME

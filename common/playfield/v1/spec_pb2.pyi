@@ -109,7 +109,7 @@ class GameSpec(_message.Message):
     NOOP_MAX_FIELD_NUMBER: _builtins.int
     MAX_FRAMES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
-    """An ALE ROM ("ms_pacman") or a Gymnasium env ("module:EnvId")."""
+    """An ALE ROM ("ms_pacman"), a Gymnasium env ("module:EnvId"), or whatever a harness's game was called."""
     frame_height: _builtins.int
     frame_width: _builtins.int
     color: _builtins.bool

@@ -1,0 +1,19 @@
+"""Game names as people type them."""
+
+import re
+
+_TITLES = {"montezumasrevenge": "montezumarevenge", "pitfallii": "pitfall2", "jamesbond007": "jamesbond"}
+_GYM_ID = re.compile(r"(?is)(?:ale_py:)?(?:ale\s*/)?(.*?)(?:[\W_]*v([045]))?")
+
+
+def split_name(typed: str) -> tuple[str, str | None]:
+    """A key that is the same for every spelling of one game, and the version of a Gymnasium id such as Pong-v5."""
+    match = _GYM_ID.fullmatch(typed.strip()[:200])
+    assert match
+    key = re.sub(r"[\W_]", "", match[1].casefold()).removesuffix("noframeskip").removesuffix("deterministic")
+    return _TITLES.get(key, key), match[2]
+
+
+def same_game(typed: str, name: str) -> bool:
+    """`name` is a policy's. If it is module:EnvId, the id alone will do."""
+    return split_name(typed)[0] in (split_name(name)[0], split_name(name.rpartition(":")[2])[0])

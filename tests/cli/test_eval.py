@@ -1,0 +1,95 @@
+import json
+import subprocess
+import sys
+
+import av
+import numpy as np
+import pytest
+
+from playfield_cli.int8 import clearly_worse
+from playfield_policy_server.model import load_model
+from tests.support.policies import always, game, observations
+from tests.support.processes import PONG, refusal, run
+
+PLAIN = """
+import sys, ale_py.vector_env, onnxruntime
+session, env = onnxruntime.InferenceSession(sys.argv[1]), ale_py.vector_env.AtariVectorEnv("pong", 1)
+observations, score, ended = env.reset(seed=0)[0], 0, False
+while not ended:
+    observations, reward, terminated, truncated, _ = env.step(session.run(["logits"], {"observations": observations})[0].argmax(1))
+    score, ended = score + reward[0], terminated[0] or truncated[0]
+assert not any(name.startswith("playfield") for name in sys.modules)
+print(score)
+"""
+
+
+def evaluate(*arguments):
+    return json.loads(run("eval", *arguments, "--json").stdout)
+
+
+def test_the_example_wins_with_no_playfield_code():
+    assert PONG.stat().st_size < 2_000_000
+    assert int(subprocess.check_output([sys.executable, "-c", PLAIN, PONG])) > 0
+
+
+def test_the_example_scores_18_without_sticky_actions():
+    report = evaluate(PONG, "--sticky=0", "--games=8")
+    assert report["policy"]["sticky"] == 0.25
+    assert 18 <= report["mean"] == np.mean(report["scores"])
+    assert report["interval"][0] <= report["mean"] <= report["interval"][1]
+    assert report["human_normalized"] == pytest.approx((report["mean"] + 20.7) / (14.6 + 20.7))
+
+
+def test_a_live_server_plays_the_same_games_as_the_file(playfield):
+    address = playfield.serve(PONG).address
+    live, local = (
+        evaluate("--policy", address, "--games=5", "--max-frames=2000"),
+        evaluate(PONG, "--games=3", "--max-frames=2000"),
+    )
+    assert (live["scores"][:3], live["capped"]) == (local["scores"], [True] * 5)
+
+
+def test_a_policy_that_does_nothing_finishes_and_its_games_are_marked(tmp_path):
+    (tmp_path / "idle.onnx").write_bytes(always(0, game("breakout")))
+    output = run("eval", tmp_path / "idle.onnx", "--games=2", "--max-frames=2000").stdout
+    assert "scores: 0* 0*\n* cut off at the frame cap: 2 of 2" in output
+
+
+@pytest.mark.parametrize(("name", "size"), [("game.gif", (210, 160)), ("new folder/game.MP4", (420, 320))])
+def test_video(name, size, tmp_path):
+    report = evaluate(PONG, "--games=1", "--max-frames=400", "--video", tmp_path / name)
+    with av.open(tmp_path / name) as video:
+        frames = [frame.to_ndarray(format="rgb24").astype(int) for frame in video.decode(video=0)]
+    assert (len(frames), frames[0].shape[:2]) == (report["steps"][0] + 1, size)
+    np.testing.assert_allclose(frames[-1][size[0] // 2, 2], (144, 72, 17), atol=6)
+    assert np.abs(frames[-1] - frames[50]).max() > 50
+
+
+def test_mistakes(tmp_path):
+    assert ".gif or .mp4" in refusal("eval", PONG, "--video=game.avi")
+    assert "either" in refusal("eval")
+    assert "not a run directory" in refusal("export", tmp_path, "--out", tmp_path / "x.onnx")
+    assert "would overwrite" in refusal("export", PONG, "--out", PONG)
+
+
+def test_int8_plays_like_the_original_whatever_its_batch_mates(tmp_path):
+    output = run("export", PONG, "--int8", "--games=4", "--out", tmp_path / "small.onnx").stdout
+    assert "same greedy action on" in output
+    small, original = load_model((tmp_path / "small.onnx").read_bytes()), load_model(PONG.read_bytes())
+    assert (tmp_path / "small.onnx").stat().st_size < PONG.stat().st_size / 2
+    assert small.spec == original.spec
+    frames = observations(64)
+    assert (small.run(frames)[0].argmax(1) == original.run(frames)[0].argmax(1)).mean() > 0.7
+    np.testing.assert_allclose(small.run(frames)[0][:1], small.run(frames[:1])[0], atol=1e-4)
+
+
+def test_a_clearly_worse_int8_policy_is_not_written(tmp_path, monkeypatch, capsys):
+    from playfield_cli import int8, main
+
+    monkeypatch.setattr(int8, "quantize", lambda data, observations: always(0, load_model(data).spec.game))
+    assert main.main(["export", str(PONG), "--int8", "--games=4", "--out", str(tmp_path / "small.onnx")]) == 2
+    assert "clearly worse" in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+    assert clearly_worse([20, 21, 19, 20], [10, 12, 15, 9])
+    assert not clearly_worse([20, 5, 19, 20], [5, 21, 19, 10])
+    assert not clearly_worse([100] * 4, [99] * 4)

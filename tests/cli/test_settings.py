@@ -1,0 +1,114 @@
+import pytest
+
+from playfield.errors import InvalidArgument
+from playfield_cli.arguments import parse_command_line
+from playfield_cli.commands import COMMANDS
+from playfield_cli.run_plan import plan_run
+from tests.support.processes import refusal, run
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def plan(*arguments):
+    return plan_run(parse_command_line(["train", *map(str, arguments)])[1])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ("", "name a game"),
+        ("pong --step 5", "unknown option --step; did you mean '--steps'"),
+        ("pong --steps many", "steps must be a whole number from 1 to .*, not 'many'"),
+        ("pong --steps 1.5", "steps must be a whole number"),
+        ("pong --steps 1e999999999", "steps must be a whole number"),
+        ("pong --gamma 1.1", "gamma must be a number from 0 to 1, not '1.1'"),
+        ("pong --learning-rate nan", "learning_rate must be"),
+        ("pong --algo pop", "one of ppo, a2c, a3c, pg, dqn, not 'pop'; did you mean 'ppo'"),
+        ("pong --seed", "expected one argument"),
+        ("pong --algo a2c --clip 0.1", "clip is not used by a2c"),
+        ("pong --algo pg --gae-lambda 0.5", "gae_lambda is not used by pg"),
+        ("pong --algo dqn --entropy-coef 0", "entropy_coef is not used by dqn"),
+        ("pong --n-step 3", "n_step is not used by ppo"),
+        ("pong --rnd-coef 1", "rnd_coef is not used without --rnd"),
+        ("pong --algo dqn --rnd", "rnd does not apply to dqn"),
+        ("pong --algo dqn --replay-capacity 10", "learning would never start"),
+    ],
+)
+def test_bad_settings_are_named(arguments, complaint):
+    with pytest.raises(InvalidArgument, match=complaint):
+        plan(*arguments.split())
+
+
+@pytest.mark.parametrize("count", ["1000000", "1e6", "1_000_000", "1M", "1000k", "1000000.0", "1,000,000"])
+def test_counts_as_people_write_them(count):
+    assert plan("pong", "--steps", count).config.run.steps == 1_000_000
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [
+        "--entropy-coef=0",
+        "--gae-lambda=1",
+        "--clip=0",
+        "--epochs=1",
+        "--frame-height=42",
+        "--color",
+        "--action-repeat=2",
+    ],
+)
+def test_each_modification_switches_alone(flag):
+    plain, changed = plan("pong").config.values(), plan("pong", flag).config.values()
+    assert [name for name in plain if plain[name] != changed[name]] == [flag[2:].partition("=")[0].replace("-", "_")]
+
+
+def test_rnd_changes_no_other_setting():
+    assert plan("pong").config.values().items() - plan("pong", "--rnd").config.values().items() == {("rnd", False)}
+
+
+def test_a_file_saved_on_windows_and_flags_that_override_it(tmp_path):
+    path = tmp_path / "run.toml"
+    path.write_bytes(
+        '\ufeffgame = "Space Invaders"\r\nSteps = 2e6\r\nlearning-rate = 0.01\r\nalgo = "A2C"\r\nseed = 3\r\n'.encode()
+    )
+    config, folder = plan("--config", path, "--seed", 4)
+    assert (config.run.steps, config.learn.learning_rate, str(folder)) == (2_000_000, 0.01, "runs/space_invaders-a2c-4")
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        (b"gama = 0.9", "run.toml: unknown setting 'gama'; did you mean 'gamma'"),
+        (b"[ppo]\nclip = 0.1", "top level"),
+        (b"steps = true", "steps must be a whole number"),
+        (b"steps = ", "run.toml: Invalid value"),
+        ("steps = 5".encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_bad_files_are_explained(text, complaint, tmp_path):
+    (tmp_path / "run.toml").write_bytes(text)
+    with pytest.raises(InvalidArgument, match=complaint):
+        plan("pong", "--config", "run.toml")
+
+
+def test_sticky_actions_come_from_the_flag_then_the_name_then_the_file(tmp_path):
+    (tmp_path / "run.toml").write_text("sticky = 0.1")
+    cases = [["pong"], ["pong", "--config=run.toml"], ["Pong-v5", "--config=run.toml"], ["Pong-v5", "--sticky=0.5"]]
+    assert [plan(*case).config.game.sticky for case in cases] == [0, 0.1, 0.25, 0.5]
+    assert plan("space", "invaders").config.run.game == "space_invaders"
+
+
+def test_mistakes_get_one_line_and_leave_nothing_behind(tmp_path):
+    assert "did you mean 'train'" in refusal("trian")
+    assert "did you mean 'pong'" in refusal("train", "pnog", cwd=tmp_path)
+    assert "missing.toml: No such file" in refusal("train", "pong", "--config=missing.toml", cwd=tmp_path)
+    assert "HOST:PORT" in refusal("env", "--trainer=50050", "--policy=127.0.0.1:1")
+    assert "secret" not in refusal("serve", "x.onnx", "--token", "secret")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help(command):
+    assert run(command, "--help").stdout.startswith(f"usage: playfield {command}")

@@ -1,0 +1,25 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.support.processes import Processes
+
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+for service in ("POLICY", "TRAINER"):
+    os.environ.pop(f"PLAYFIELD_{service}_TOKEN", None)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def playfield():
+    with Processes() as processes:
+        yield processes
+
+
+@pytest.fixture(scope="module")
+def shared_playfield():
+    with Processes() as processes:
+        yield processes

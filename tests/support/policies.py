@@ -1,0 +1,84 @@
+"""Policies and observations to test with."""
+
+import dataclasses
+import functools
+import json
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from playfield.rollout import Rollout, RolloutBuilder, Step
+from playfield.signature import signature
+from playfield.spec import METADATA_KEY, GameSettings, PolicySpec, Version
+from playfield_cli.loadtest import real_observations
+from playfield_env_client.games import game_spec
+
+
+@functools.cache
+def game(name="pong", **settings):
+    return game_spec(name, GameSettings(**settings))
+
+
+@functools.cache
+def observations(count, name="pong", **settings):
+    return real_observations(game(name, **settings), count)
+
+
+def fixed_policy(spec=None, logits=None, update=0, weight=1.0):
+    """Always the given logits. Its value is `weight` times the first pixel, so a row can be traced to its caller."""
+    spec = spec or game()
+    logits = np.zeros(len(spec.actions)) if logits is None else logits
+    constants = {"first": np.array([0]), "weight": np.float32([weight]), "none": np.zeros((1, len(logits)), np.float32)}
+    nodes = [
+        helper.make_node("Flatten", ["observations"], ["flat"]),
+        helper.make_node("Gather", ["flat", "first"], ["byte"], axis=1),
+        helper.make_node("Cast", ["byte"], ["pixel"], to=onnx.TensorProto.FLOAT),
+        helper.make_node("Gemm", ["pixel", "none", "bias"], ["logits"]),
+        helper.make_node("MatMul", ["pixel", "weight"], ["value"]),
+    ]
+    tensors = [
+        numpy_helper.from_array(array, name) for name, array in {**constants, "bias": np.float32(logits)}.items()
+    ]
+    graph = helper.make_graph(nodes, "fixed", *signature(spec), tensors)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    helper.set_model_props(
+        model, {METADATA_KEY: json.dumps(PolicySpec(spec, "fixed", 0, Version("run", 1, update)).to_dict())}
+    )
+    return model.SerializeToString()
+
+
+def always(action, spec=None, **options):
+    spec = spec or game()
+    return fixed_policy(spec, np.where(np.arange(len(spec.actions)) == action, 0, -50), **options)
+
+
+def collect(emulators, builders, steps, choose):
+    """Rollout messages of real play. `choose` gives actions and log-probabilities for observations."""
+    for _ in range(steps):
+        actions, log_probs = choose(emulators.observations)
+        outcome = emulators.step(actions)
+        for index, builder in enumerate(builders):
+            step = Step(0, *(column[index].item() for column in (actions, log_probs, *outcome[:-1])))
+            builder.add(step, outcome.frames[index], emulators.observations[index])
+    return [builder.finish() for builder in builders]
+
+
+def blank_rollout(spec, steps, update=0, ends=False):
+    builder = RolloutBuilder(observation := np.zeros(spec.observation_shape, np.uint8))
+    for index in range(steps):
+        builder.add(Step(update, 0, -1.0, 1.0, False, ends and index == steps - 1, False), observation[-1], observation)
+    return builder.finish()
+
+
+def noise_rollouts(spec, count, steps, seed=0):
+    rng, blank = np.random.default_rng(seed), Rollout.decode(blank_rollout(spec, steps), spec, steps)
+    return [
+        dataclasses.replace(
+            blank,
+            frames=rng.integers(256, size=blank.frames.shape, dtype=np.uint8),
+            actions=rng.integers(len(spec.actions), size=steps),
+            rewards=rng.integers(-1, 2, size=steps).astype(np.float32),
+        )
+        for _ in range(count)
+    ]
