@@ -94,7 +94,7 @@ class Connection:
             code = grpc.StatusCode.INVALID_ARGUMENT
         elif code == grpc.StatusCode.UNIMPLEMENTED:
             details = "that address serves something else"
-        elif code == grpc.StatusCode.UNAVAILABLE and "failed to connect" in details:
+        elif code == grpc.StatusCode.UNAVAILABLE and "last error: " in details:
             cause = details.rpartition("last error: ")[2]
             if "refused" in cause:
                 details = "connection refused"

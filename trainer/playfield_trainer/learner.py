@@ -52,7 +52,7 @@ class Learner(nn.Module):
         """Learns from one batch, `steps` into the run. Returns figures to log."""
         # Seeded by position, so there is no generator state to save.
         rng = np.random.default_rng([self._run.seed, steps])
-        rate = self._settings.learning_rate * (1 - steps / self._run.steps if self._settings.anneal else 1)
+        rate = self._learning_rate(steps)
         batch = Batch.of(rollouts, self._settings)
         self.objective.network.inputs.observe(batch.sample_frames(rng))
 
@@ -69,6 +69,12 @@ class Learner(nn.Module):
                 "try a new run with a lower learning_rate or with clip_rewards"
             )
         return {"learning_rate": rate, **figures}
+
+    def _learning_rate(self, steps: int) -> float:
+        settings = self._settings
+        # A high rate finds a skill sooner, but its noise then keeps the policy from polishing it.
+        settled = math.sqrt(1 + steps / settings.settle_steps) if settings.settle_steps else 1
+        return settings.learning_rate / settled * (1 - steps / self._run.steps if settings.anneal else 1)
 
     def export(self, spec: PolicySpec, *, exploring: bool) -> bytes:
         """A policy to train with, or with `exploring` off one to keep. They differ only for DQN."""

@@ -1,0 +1,162 @@
+"""Playfield against Triton and Mosec, on one Nature CNN, with the load made on the same cores.
+
+    python -m benchmarks.serving [SECONDS_A_CELL] [ROUNDS]
+
+Servers take turns within each round. A peer runs in several configurations, and each cell shows its best.
+"""
+
+import asyncio
+import contextlib
+import os
+import signal
+import statistics
+import sys
+import sysconfig
+import tempfile
+import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import SimpleNamespace
+
+import tritonclient.grpc.aio as triton
+import uvloop
+
+from benchmarks.environments import PEERS, peer_python
+from playfield import AsyncPolicyClient
+from playfield.cores import usable_cores
+from playfield.spec import PolicySpec, Version
+from playfield_cli.loadtest import measure
+from playfield_cli.process import keep_freed_memory
+from playfield_cli.settings import Load
+from playfield_policy_server.model import load_model
+from playfield_policy_server.quantize import quantize
+from playfield_trainer.config import new_config
+from playfield_trainer.learner import Learner
+from tests.support.policies import game, observations
+from tests.support.processes import Processes, free_address
+
+SHAPES = [(1, 1), (1, 16), (16, 1), (16, 4), (128, 4)]
+ANSWERED = SimpleNamespace(replica="")
+
+
+class TritonCaller(contextlib.AbstractAsyncContextManager):
+    def __init__(self, address):
+        self._client = triton.InferenceServerClient(address)
+
+    async def act(self, batch):
+        # Its server refuses a call above its batch limit.
+        for part in (batch[start : start + 64] for start in range(0, len(batch), 64)):
+            tensor = triton.InferInput("observations", list(part.shape), "UINT8").set_data_from_numpy(part)
+            assert len((await self._client.infer("pong", [tensor])).as_numpy("actions")) == len(part)
+        return ANSWERED
+
+    async def __aexit__(self, *exception):
+        await self._client.close()
+
+
+class MosecCaller(contextlib.AbstractAsyncContextManager):
+    """Bare HTTP on kept connections, which costs less than any client library would."""
+
+    def __init__(self, address):
+        self._address, self._idle = address.split(":"), []
+
+    async def act(self, batch):
+        reader, writer = self._idle.pop() if self._idle else await asyncio.open_connection(*self._address)
+        writer.write(b"POST /inference HTTP/1.1\r\nHost: mosec\r\nContent-Length: %d\r\n\r\n%b" % (batch.size, batch.data))
+        assert (await reader.readuntil(b"\r\n\r\n")).startswith(b"HTTP/1.1 200")
+        await reader.readexactly(8 * len(batch))
+        self._idle.append((reader, writer))
+        return ANSWERED
+
+    async def __aexit__(self, *exception):
+        for _, writer in self._idle:
+            writer.close()
+
+
+async def drive(connect, seconds):
+    frames = observations(640)
+    for _ in range(120):
+        with contextlib.suppress(Exception):
+            async with connect() as caller:
+                await caller.act(frames[:1])
+                break
+        await asyncio.sleep(0.25)
+    async with connect() as caller:
+        return [await measure(caller, frames, Load(callers, None, batch, seconds)) for batch, callers in SHAPES]
+
+
+def bare_rate(policy, seconds):
+    """onnxruntime alone, on a thread for each core, at its best batch size."""
+    model, frames = load_model(policy.read_bytes()), observations(640)
+
+    def rate(batch):
+        began, done = time.perf_counter(), 0
+        while time.perf_counter() - began < seconds:
+            done += len(model.run(frames[done % 512 :][:batch])[1])
+        return done / (time.perf_counter() - began)
+
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        return max(sum(pool.map(rate, [batch] * usable_cores())) for batch in (8, 16))
+
+
+def contenders(policy, int8):
+    """Yields a row's name, how to start its server on an address, and how to call it."""
+    python = peer_python("serving", "mosec==0.9.8 nvidia-pytriton==0.7.0 onnxruntime")
+    env = {"LD_LIBRARY_PATH": sysconfig.get_config_var("LIBDIR"), "PATH": f"{python.parent}:{os.environ['PATH']}"}
+    env["ORT_DISABLE_TELEMETRY"] = "1"
+
+    def ours(path):
+        return lambda processes, address: processes.serve(path, listen=address)
+
+    def peer(script, *arguments):
+        return lambda processes, address: processes.start([python, PEERS / script, policy, *arguments, address.split(":")[1]], env=env)
+
+    yield "Playfield, stream", ours(policy), lambda address: AsyncPolicyClient(address, retries=0)
+    yield "Playfield, unary", ours(policy), lambda address: AsyncPolicyClient(address, retries=0, streams=False)
+    yield "Playfield, Triton's client", ours(policy), TritonCaller
+    yield "Playfield, stream, int8 file", ours(int8), lambda address: AsyncPolicyClient(address, retries=0)
+    for workers in sorted({1, usable_cores()}):
+        yield "Triton", peer("serve_triton.py", workers), TritonCaller
+        for name, batch in [("Mosec, batching", 16), ("Mosec, no batching", 1)]:
+            yield name, peer("serve_mosec.py", workers, batch, "--address", "127.0.0.1", "--log-level", "error", "--port"), MosecCaller
+
+
+def main(seconds=2.0, rounds=3):
+    keep_freed_memory(32)
+    results, bare = defaultdict(lambda: defaultdict(list)), []
+    with tempfile.TemporaryDirectory() as folder:
+        (Path(folder) / "int8").mkdir()
+        policy, int8 = Path(folder, "pong.onnx"), Path(folder, "int8", "pong.onnx")
+        learner = Learner(game(), new_config({"preset": "reference", "device": "cpu"}))
+        policy.write_bytes(learner.export(PolicySpec(game(), "ppo", 0, Version()), exploring=False))
+        int8.write_bytes(quantize(policy.read_bytes(), observations(640)))
+        for _ in range(int(rounds)):
+            bare.append(bare_rate(policy, float(seconds)))
+            for index, (name, start, connect) in enumerate(contenders(policy, int8)):
+                with Processes() as processes:
+                    server = start(processes, address := free_address())
+                    try:
+                        cells = uvloop.run(drive(lambda: connect(address), float(seconds)))  # noqa: B023
+                        print(name, f"{server.megabytes:.0f} MB", [round(cell["actions_per_second"]) for cell in cells], file=sys.stderr)
+                    finally:
+                        # The peers need time to stop their own children.
+                        server.signal(signal.SIGINT)
+                        server.wait()
+                for shape, cell in zip(SHAPES, cells, strict=True):
+                    results[name, shape][index].append(cell)
+
+    def rate(cells):
+        return statistics.median(cell["actions_per_second"] for cell in cells)
+
+    print("| Observations a call x callers |", " | ".join(f"{batch} x {callers}" for batch, callers in SHAPES), "|")
+    print("|---" * (len(SHAPES) + 1) + "|")
+    for name in dict.fromkeys(name for name, _ in results):
+        best = [max(results[name, shape].values(), key=rate) for shape in SHAPES]
+        texts = (f"{rate(cells):,.0f} ({statistics.median(cell['p99_ms'] for cell in cells):.1f})" for cells in best)
+        print(f"| {name} |", " | ".join(texts), "|")
+    print(f"\nBare onnxruntime: {statistics.median(bare):,.0f} a second")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,58 @@
+import json
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.balancers import Fleet
+from tests.support.processes import PONG, ROOT, needs
+
+EXAMPLES = ROOT / "examples"
+RECORDED = EXAMPLES / "recorded"
+
+
+@pytest.fixture(scope="module")
+def address(shared_playfield):
+    return shared_playfield.serve(PONG).address
+
+
+def test_a_gymnasium_loop_wins_pong_through_nginx_while_its_replica_is_killed(playfield, tmp_path):
+    protos = sorted((ROOT / "protos").rglob("*.proto"))
+    outputs = [f"--python_out={tmp_path}", f"--grpc_python_out={tmp_path}"]
+    subprocess.run([sys.executable, "-m", "grpc_tools.protoc", f"-I{ROOT / 'protos'}", *outputs, *protos], check=True)
+    # Makes the fresh stubs hide the installed package.
+    (tmp_path / "playfield" / "__init__.py").touch()
+    fleet = Fleet(playfield, "nginx", PONG)
+    command = [sys.executable, EXAMPLES / "gymnasium_harness.py", fleet.address, fleet.options["tls_ca"]]
+    harness = playfield.start(command, env={"PYTHONPATH": str(tmp_path)})
+    fleet.replicas[int(harness.expect(r"replica (\d)")[1])].signal(signal.SIGKILL)
+    assert harness.wait() == 0
+    assert len(set(re.findall(r"replica \d", harness.output))) == 2
+    assert float(harness.expect(r"score (\S+)")[1]) > 0
+
+
+def test_the_node_game_is_learned_through_play(playfield, tmp_path):
+    subprocess.run([needs("npm"), "install", "--no-audit", "--no-fund"], cwd=EXAMPLES / "node", check=True)
+    tokens = {"PLAYFIELD_POLICY_TOKEN": "may-act", "PLAYFIELD_TRAINER_TOKEN": "may-train"}
+    documented = re.search(r"playfield (trainer .*)", (EXAMPLES / "node" / "catch.js").read_text())[1].split()
+    trainer = playfield(*documented, "--listen=127.0.0.1:0", "--run-dir", tmp_path, env=tokens)
+    server = playfield.serve("--trainer", trainer.address, env=tokens)
+    game = playfield.start([needs("node"), EXAMPLES / "node" / "catch.js", server.address], env=tokens)
+    assert (game.wait(170), trainer.wait()) == (0, 0), game.output
+    means = [float(mean) for mean in re.findall(r"games: (\S+)", game.output)]
+    assert means[0] < 2
+    assert means[-1] > 4
+
+
+def test_the_cpp_example_reproduces_the_recording(address, tmp_path):
+    needs("grpc_cpp_plugin")
+    subprocess.run(["make", "-C", EXAMPLES / "cpp", f"BUILD={tmp_path}"], check=True)
+    assert subprocess.check_output([tmp_path / "replay", address, RECORDED], text=True).count("as recorded") == 6
+
+
+def test_grpcurl(address):
+    needs("grpcurl")
+    reply = json.loads(subprocess.check_output([EXAMPLES / "grpcurl.sh", address, RECORDED / "0-screen.png"]))
+    assert (reply["name"], reply["repeat"]) == ((RECORDED / "actions.txt").read_text().split()[0], 4)
