@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 STUBS ?= common
 
-.PHONY: train test lint protos constraints
+.PHONY: train test lint protos docs constraints
 
 train: $(VENV)/.train
 	$(BIN)/playfield train pong --target-score 18
@@ -23,6 +23,9 @@ protos: $(VENV)/.dev
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m grpc_tools.protoc -I protos --python_out=$(STUBS) \
 		--grpc_python_out=$(STUBS) --mypy_out=quiet:$(STUBS) --mypy_grpc_out=quiet:$(STUBS) protos/playfield/v1/*.proto
 
+docs: $(VENV)/.dev
+	$(BIN)/python docs/write_configuration.py > docs/configuration.md
+
 # Records the versions installed now as the tested ones.
 constraints: $(VENV)/.dev
 	$(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt
@@ -35,5 +38,5 @@ $(VENV)/.train: pyproject.toml constraints.txt | $(BIN)/pip
 	touch $@
 
 $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[train,dev]'
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[train,ray,dev]'
 	touch $@

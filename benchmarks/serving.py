@@ -63,7 +63,9 @@ class MosecCaller(contextlib.AbstractAsyncContextManager):
 
     async def act(self, batch):
         reader, writer = self._idle.pop() if self._idle else await asyncio.open_connection(*self._address)
-        writer.write(b"POST /inference HTTP/1.1\r\nHost: mosec\r\nContent-Length: %d\r\n\r\n%b" % (batch.size, batch.data))
+        writer.write(
+            b"POST /inference HTTP/1.1\r\nHost: mosec\r\nContent-Length: %d\r\n\r\n%b" % (batch.size, batch.data)
+        )
         assert (await reader.readuntil(b"\r\n\r\n")).startswith(b"HTTP/1.1 200")
         await reader.readexactly(8 * len(batch))
         self._idle.append((reader, writer))
@@ -110,7 +112,9 @@ def contenders(policy, int8):
         return lambda processes, address: processes.serve(path, listen=address)
 
     def peer(script, *arguments):
-        return lambda processes, address: processes.start([python, PEERS / script, policy, *arguments, address.split(":")[1]], env=env)
+        return lambda processes, address: processes.start(
+            [python, PEERS / script, policy, *arguments, address.split(":")[1]], env=env
+        )
 
     yield "Playfield, stream", ours(policy), lambda address: AsyncPolicyClient(address, retries=0)
     yield "Playfield, unary", ours(policy), lambda address: AsyncPolicyClient(address, retries=0, streams=False)
@@ -119,7 +123,11 @@ def contenders(policy, int8):
     for workers in sorted({1, usable_cores()}):
         yield "Triton", peer("serve_triton.py", workers), TritonCaller
         for name, batch in [("Mosec, batching", 16), ("Mosec, no batching", 1)]:
-            yield name, peer("serve_mosec.py", workers, batch, "--address", "127.0.0.1", "--log-level", "error", "--port"), MosecCaller
+            yield (
+                name,
+                peer("serve_mosec.py", workers, batch, "--address", "127.0.0.1", "--log-level", "error", "--port"),
+                MosecCaller,
+            )
 
 
 def main(seconds=2.0, rounds=3):
@@ -138,7 +146,12 @@ def main(seconds=2.0, rounds=3):
                     server = start(processes, address := free_address())
                     try:
                         cells = uvloop.run(drive(lambda: connect(address), float(seconds)))  # noqa: B023
-                        print(name, f"{server.megabytes:.0f} MB", [round(cell["actions_per_second"]) for cell in cells], file=sys.stderr)
+                        print(
+                            name,
+                            f"{server.megabytes:.0f} MB",
+                            [round(cell["actions_per_second"]) for cell in cells],
+                            file=sys.stderr,
+                        )
                     finally:
                         # The peers need time to stop their own children.
                         server.signal(signal.SIGINT)

@@ -1,6 +1,6 @@
 """Steps a second of the training peers on Pong, from which their times to a score are estimated.
 
-    python -m benchmarks.training_peers [SECONDS_EACH]
+python -m benchmarks.training_peers [SECONDS_EACH]
 """
 
 import subprocess

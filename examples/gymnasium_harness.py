@@ -1,8 +1,8 @@
 """Plays Pong from a plain Gymnasium loop, with stubs made from the .proto files and no Playfield code.
 
-    pip install grpcio-tools gymnasium ale-py
-    python -m grpc_tools.protoc -I protos --python_out=stubs --grpc_python_out=stubs protos/playfield/v1/*.proto
-    PYTHONPATH=stubs python examples/gymnasium_harness.py 127.0.0.1:50051 [CA.pem]
+pip install grpcio-tools gymnasium ale-py
+python -m grpc_tools.protoc -I protos --python_out=stubs --grpc_python_out=stubs protos/playfield/v1/*.proto
+PYTHONPATH=stubs python examples/gymnasium_harness.py 127.0.0.1:50051 [CA.pem]
 """
 
 import queue
@@ -26,7 +26,10 @@ class Session:
 
     def decide(self, screens, new_game=False):
         """`screens` are the last one or two, oldest first."""
-        encoded = [pb.Screen(data=rgb.tobytes(), format="PIXEL_FORMAT_RGB", height=len(rgb), width=len(rgb[0])) for rgb in screens]
+        encoded = [
+            pb.Screen(data=rgb.tobytes(), format="PIXEL_FORMAT_RGB", height=len(rgb), width=len(rgb[0]))
+            for rgb in screens
+        ]
         now = {"screen": encoded[-1], "previous_screen": encoded[0] if len(encoded) > 1 else None}
         self.history = [] if new_game else self.history
         for attempt in range(10):
@@ -54,7 +57,11 @@ def main(address, ca=None):
     gymnasium.register_envs(ale_py)
     # The harness repeats actions, so the env must not. In the full action space, an action is its ALE code.
     env = gymnasium.make("ALE/Pong-v5", frameskip=1, repeat_action_probability=0, full_action_space=True)
-    channel = grpc.secure_channel(address, grpc.ssl_channel_credentials(Path(ca).read_bytes())) if ca else grpc.insecure_channel(address)
+    channel = (
+        grpc.secure_channel(address, grpc.ssl_channel_credentials(Path(ca).read_bytes()))
+        if ca
+        else grpc.insecure_channel(address)
+    )
     with channel:
         session, score, replica = Session(channel), 0, None
         action = session.decide([env.reset(seed=0)[0]], new_game=True)

@@ -1,9 +1,11 @@
 """One service that the launcher runs, and restarts if it dies."""
 
+import contextlib
 import json
 import os
 import queue
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -14,7 +16,8 @@ from collections.abc import Mapping, Sequence
 from playfield.errors import PlayfieldError
 from playfield_cli.main import REFUSED
 
-_RESTARTS, _RESTART_WINDOW_SECONDS = 5, 600.0
+RESTARTS, _RESTART_WINDOW_SECONDS = 5, 600.0
+_CHECKPOINT_PATIENCE, _EXIT_PATIENCE = 120.0, 5.0
 _WORTH_SHOWING = ("resuming", "learning on", "already finished")
 
 
@@ -26,8 +29,9 @@ class Child:
         self._name, self._lines = name, lines
         # -P: a folder in the working directory must not shadow one of our packages.
         self._command = [sys.executable, "-P", "-m", "playfield_cli", *arguments, "--log-format=json"]
+        self.patience = _CHECKPOINT_PATIENCE if arguments[0] == "trainer" else _EXIT_PATIENCE
         self._variables = {**os.environ, **variables}
-        self._deaths: deque[float] = deque(maxlen=_RESTARTS)
+        self._deaths: deque[float] = deque(maxlen=RESTARTS)
         self._start()
 
     def _start(self) -> None:
@@ -72,8 +76,8 @@ class Child:
     def restart(self) -> None:
         status, now = self._process.returncode, time.monotonic()
         how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-        if len(self._deaths) == _RESTARTS and now - self._deaths[0] < _RESTART_WINDOW_SECONDS:
-            raise PlayfieldError(f"the {self._name} {how} after {_RESTARTS} restarts; the same command resumes the run")
+        if len(self._deaths) == RESTARTS and now - self._deaths[0] < _RESTART_WINDOW_SECONDS:
+            raise PlayfieldError(f"the {self._name} {how} after {RESTARTS} restarts; the same command resumes the run")
         self._deaths.append(now)
         self._lines.put(f"the {self._name} {how}; restarting it")
         self.wait(0)
@@ -91,3 +95,15 @@ class Child:
             self._process.wait()
         assert self._process.stdin
         self._process.stdin.close()
+
+
+def stop_children(children: Sequence[Child]) -> None:
+    for child in children:
+        child.ask_to_stop()
+    for child in children:
+        child.wait(child.patience)
+
+
+def free_ports(count: int) -> list[int]:
+    with contextlib.ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]

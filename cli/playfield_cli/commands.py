@@ -24,7 +24,10 @@ _CALLER = (cli.ToPolicy, cli.WhichPolicy, cli.Imports, cli.Output, ClientSecurit
 
 COMMANDS = {
     "train": Command(
-        "train on this machine, with all three services", "launcher:train", (cli.RunFiles, *GROUPS), _GAME
+        "train with all three services, on this machine or on Ray",
+        "launcher:train",
+        (cli.RunFiles, *GROUPS, cli.Cluster),
+        _GAME,
     ),
     "trainer": Command(
         "run the trainer alone",

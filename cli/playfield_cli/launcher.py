@@ -1,135 +1,95 @@
-"""`playfield train`: the three services as child processes on loopback."""
+"""`playfield train`: starts the services, shows their progress, and stops them."""
 
-import contextlib
 import json
-import os
 import queue
-import secrets
-import signal
-import socket
-import threading
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Protocol
 
-from playfield.cores import usable_cores
-from playfield.errors import InvalidArgument
-from playfield.security import token_variable
-from playfield.settings import settings_of
+from playfield.errors import InvalidArgument, PlayfieldError
+from playfield.settings import build, settings_of
 from playfield.spec import GameSpec
-from playfield_cli import STARTED
-from playfield_cli.child import Child
 from playfield_cli.live_view import open_view
-from playfield_cli.process import LAUNCHED_AT
+from playfield_cli.local_services import LocalServices
+from playfield_cli.process import catch_interrupts
 from playfield_cli.run_plan import RunPlan, plan_run
+from playfield_cli.settings import Cluster
 from playfield_env_client.games import game_spec
-from playfield_trainer.config import GROUPS
 from playfield_trainer.run_dir import POLICY, SUMMARY, RunDir
 
 _POLL_SECONDS = 0.1
-_CHECKPOINT_PATIENCE, _EXIT_PATIENCE = 120.0, 5.0
 
 
-def _free_addresses(count: int) -> list[str]:
-    """Chosen up front, so that the children can start at once and a restarted one is found where it was."""
-    with contextlib.ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [f"127.0.0.1:{held.getsockname()[1]}" for held in sockets]
+class Services(Protocol):
+    def supervise(self, finished: Callable[[], bool]) -> bool:
+        """Restarts what has died before the run is finished. True once it is finished and the trainer has left."""
+
+    def stop(self) -> None:
+        """Lets the trainer checkpoint."""
 
 
-def _start_children(plan: RunPlan, game: GameSpec, lines: queue.SimpleQueue[str]) -> list[Child]:
-    config, cores = plan.config, usable_cores()
-    trainer, policy = _free_addresses(2)
-    variables = {
-        LAUNCHED_AT: repr(STARTED),
-        token_variable("trainer"): secrets.token_urlsafe(),
-        token_variable("policy"): secrets.token_urlsafe(),
-        # A synchronous learner has the machine to itself while it runs. An overlapping one shares it with emulators.
-        "OMP_NUM_THREADS": os.getenv("OMP_NUM_THREADS") or str(max(1, cores // 2) if config.learn.max_lag else cores),
-    }
-    known = settings_of(*GROUPS)
-    flags = [
-        f"--{'' if value else 'no-'}{known[name].flag[2:]}"
-        if isinstance(value, bool)
-        else f"{known[name].flag}={value}"
-        for name, value in config.values().items()
-        if name != "game"
-    ]
-    imports = ["--import", game.gym_module] if game.gym_module else []
-    commands = {
-        "trainer": ["trainer", config.run.game, "--listen", trainer, f"--run-dir={plan.path}", *flags],
-        "policy server": [
-            "serve",
-            "--trainer",
-            trainer,
-            "--listen",
-            policy,
-            "--drain-seconds=0",
-            f"--threads={max(1, cores // 4)}",
-        ],
-        "env client": ["env", "--trainer", trainer, "--policy", policy, *imports],
-    }
-    return [Child(name, arguments, variables, lines) for name, arguments in commands.items()]
+class _Summary:
+    """summary.json, once this command's trainer has written it."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._earlier = self._stamp()
+
+    def _stamp(self) -> int | None:
+        return self._path.stat().st_mtime_ns if self._path.exists() else None
+
+    def read(self) -> dict[str, Any]:
+        return json.loads(self._path.read_bytes()) if self._stamp() not in (None, self._earlier) else {}
+
+    def finished(self) -> bool:
+        return bool(self.read().get("finished"))
 
 
-def _summary(plan: RunPlan) -> dict[str, Any] | None:
-    """As this command's trainer wrote it."""
-    with contextlib.suppress(OSError, ValueError):
-        if (plan.path / SUMMARY).stat().st_mtime >= int(STARTED):
-            return dict(json.loads((plan.path / SUMMARY).read_bytes()))
-    return None
+def _cluster(values: Mapping[str, Any]) -> Cluster:
+    cluster = build(Cluster, values)
+    if cluster.ray and not (find_spec("ray") and find_spec("trustme")):
+        raise PlayfieldError("--ray needs the ray extra; in a Playfield checkout, run: pip install '.[train,ray]'")
+    for name in () if cluster.ray else sorted(values.keys() & settings_of(Cluster).keys()):
+        raise InvalidArgument(f"{name} is not used without --ray; leave it out")
+    return cluster
+
+
+def _start(plan: RunPlan, game: GameSpec, cluster: Cluster, lines: queue.SimpleQueue[str]) -> Services:
+    if not cluster.ray:
+        return LocalServices(plan, game, lines)
+    from playfield_cli.ray_services import RayServices
+
+    return RayServices(plan, game, cluster, lines)
 
 
 def train(values: Mapping[str, Any]) -> None:
-    plan = plan_run(values)
-    if plan.config.run.actions:
+    cluster = _cluster(values)
+    plan = plan_run(values, cluster.env_clients)
+    run = plan.config.run
+    if run.actions:
         raise InvalidArgument(
-            "a game with --actions is played by its own harness: run `playfield trainer` and `playfield serve`"
+            "a game with --actions has its own harness: run `playfield trainer` and `playfield serve`"
         )
-    game = game_spec(plan.config.run.game, plan.config.game)
+    game = game_spec(run.game, plan.config.game)
     RunDir(plan.path).close()
-    interrupted = threading.Event()
-
-    def on_signal(number: int, frame: object) -> None:
-        interrupted.set()
-        # A second Ctrl-C does not wait for the checkpoint.
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, on_signal)
-
+    summary = _Summary(plan.path / SUMMARY)
     lines: queue.SimpleQueue[str] = queue.SimpleQueue()
-    trainer, *others = children = _start_children(plan, game, lines)
+    lines.put(f"{game}\n{plan.config.algorithm} ({run.preset}), seed {run.seed}, in {plan.path}")
+
+    services, interrupted = _start(plan, game, cluster, lines), catch_interrupts()
     with open_view(plan, lines) as view:
         try:
-            lines.put(str(game))
-            lines.put(
-                f"{plan.config.algorithm} ({plan.config.run.preset}), seed {plan.config.run.seed}, in {plan.path}"
-            )
-            while not interrupted.wait(_POLL_SECONDS):
-                statuses = [child.status() for child in children]
-                summary = _summary(plan)
-                view.show(summary)
-                finished = summary is not None and summary["finished"]
-                if finished and statuses[0] == 0:
-                    break
-                for child, status in zip(children, statuses, strict=True):
-                    if status is not None and (child is trainer or not finished):
-                        child.restart()
+            while not (interrupted.wait(_POLL_SECONDS) or services.supervise(summary.finished)):
+                view.show(summary.read())
         finally:
-            for child in children:
-                child.ask_to_stop()
-            trainer.wait(_CHECKPOINT_PATIENCE)
-            for child in others:
-                child.wait(_EXIT_PATIENCE)
-        trainer.status()
-        summary = _summary(plan)
-        view.show(summary, last=True)
+            services.stop()
+            view.show(summary.read(), last=True)
 
-    if summary and summary["finished"]:
-        target = plan.config.run.target_score
-        if target is not None and (summary["score"] is None or summary["score"] < target):
-            print(f"The steps ran out before the score reached {target:g}; a larger --steps extends the run.")
-        print(f"Finished. The policy is {plan.path / POLICY}")
-    else:
+    if not summary.finished():
         print("Stopped. The same command resumes from the last checkpoint.")
         raise KeyboardInterrupt
+    score = summary.read()["score"]
+    if run.target_score is not None and (score is None or score < run.target_score):
+        print(f"The steps ran out before the score reached {run.target_score:g}; a larger --steps extends the run.")
+    print(f"Finished. The policy is {plan.path / POLICY}")

@@ -29,11 +29,28 @@ def keep_freed_memory(megabytes: int) -> None:
         mallopt(*((_M_MMAP_MAX, 0) if megabytes > 32 else (_M_MMAP_THRESHOLD, megabytes << 19)))
 
 
-def _die_with_launcher() -> None:
-    os.read(0, 1)
-    os.kill(os.getpid(), signal.SIGTERM)
-    time.sleep(_ORPHAN_SECONDS)
-    os._exit(1)
+def catch_interrupts() -> threading.Event:
+    """Set by Ctrl-C or SIGTERM. A second Ctrl-C interrupts as usual."""
+    interrupted = threading.Event()
+
+    def on_signal(number: int, frame: object) -> None:
+        interrupted.set()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, on_signal)
+    return interrupted
+
+
+def die_with_launcher() -> None:
+    def watch() -> None:
+        os.read(0, 1)
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(_ORPHAN_SECONDS)
+        os._exit(1)
+
+    if LAUNCHED_AT in os.environ:
+        threading.Thread(target=watch, name="lifeline", daemon=True).start()
 
 
 def run_service(service: Callable[[asyncio.Event, asyncio.Event], Coroutine[Any, Any, None]]) -> None:
@@ -51,6 +68,5 @@ def run_service(service: Callable[[asyncio.Event, asyncio.Event], Coroutine[Any,
             asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
         await service(stop, hurry)
 
-    if LAUNCHED_AT in os.environ:
-        threading.Thread(target=_die_with_launcher, name="lifeline", daemon=True).start()
+    die_with_launcher()
     uvloop.run(run())

@@ -10,6 +10,7 @@ from playfield.settings import read_toml, settings_of
 from playfield_env_client.games import resolve_game
 from playfield_trainer.config import GROUPS, Config, new_config, resumed_config
 from playfield_trainer.run_dir import default_run_dir, stored_settings
+from playfield_trainer.settings import MOST_ROLLOUTS
 
 
 class RunPlan(NamedTuple):
@@ -17,7 +18,7 @@ class RunPlan(NamedTuple):
     path: Path
 
 
-def plan_run(values: Mapping[str, Any]) -> RunPlan:
+def plan_run(values: Mapping[str, Any], env_clients: int = 1) -> RunPlan:
     if not (find_spec("torch") and find_spec("tensorboard")):
         raise PlayfieldError("training needs the train extra; in a Playfield checkout, run: pip install '.[train]'")
     from_file = read_toml(values["config"], GROUPS) if "config" in values else {}
@@ -30,8 +31,18 @@ def plan_run(values: Mapping[str, Any]) -> RunPlan:
     stated = game.implied if "game" in flags and any(game.implied.values()) else {}
     given = {**game.implied, **from_file, **stated, **flags, "game": game.name}
 
-    path = values.get("run_dir") or default_run_dir(new_config(given, game.defaults))
-    stored = stored_settings(path)
-    return RunPlan(
-        resumed_config(given, stored, path) if stored is not None else new_config(given, game.defaults), path
-    )
+    config = None if "run_dir" in values else new_config(given, game.defaults)
+    path = default_run_dir(config) if config else values["run_dir"]
+    if (stored := stored_settings(path)) is not None:
+        return RunPlan(resumed_config(given, stored, path), path)
+    config = config or new_config(given, game.defaults)
+    if env_clients > 1 and "batch_rollouts" in given:
+        given = {"envs": -(-config.learn.batch_rollouts // env_clients), **given}
+    elif env_clients > 1:
+        # Each client keeps the emulators that one alone would have, and the batch grows to use them all.
+        given = {
+            "envs": config.envs,
+            "batch_rollouts": min(config.learn.batch_rollouts * env_clients, MOST_ROLLOUTS),
+            **given,
+        }
+    return RunPlan(new_config(given, game.defaults), path)

@@ -5,25 +5,38 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from playfield.cores import usable_cores
 from playfield.errors import InvalidArgument
 from playfield.security import ClientSecurity, ServerSecurity
 from playfield.settings import build
 from playfield_cli import STARTED
-from playfield_cli.process import LAUNCHED_AT, keep_freed_memory, run_service
+from playfield_cli.process import LAUNCHED_AT, catch_interrupts, die_with_launcher, keep_freed_memory, run_service
 from playfield_cli.settings import TrainerListen
+from playfield_env_client.settings import EnvSettings
+
+# ale-py emulates on threads of its own. An env written in Python needs a process for each core.
+_CORES_A_PROCESS = 4
 
 
 def trainer(values: Mapping[str, Any]) -> None:
     keep_freed_memory(1024)
+    if int(os.getenv("WORLD_SIZE", "1")) > 1 and int(os.getenv("RANK", "0")):
+        from playfield_trainer.ranks import follow
+
+        # Rank 0 needs the others until it has finished its update, and then tells them to leave.
+        catch_interrupts()
+        die_with_launcher()
+        follow()
+        return
     from playfield_cli.run_plan import plan_run
     from playfield_env_client.games import game_spec
     from playfield_trainer.service import run_trainer
 
     config, path = plan_run(values)
     game = game_spec(config.run.game, config.game, config.run.actions)
-    address, security = build(TrainerListen, values).listen, build(ServerSecurity, values)
+    where, security = build(TrainerListen, values), build(ServerSecurity, values)
     started = float(os.getenv(LAUNCHED_AT, STARTED))
-    run_service(lambda stop, _: run_trainer(game, config, path, address, security, started, stop))
+    run_service(lambda stop, _: run_trainer(game, config, path, where.listen, where.http, security, started, stop))
 
 
 def serve(values: Mapping[str, Any]) -> None:
@@ -44,14 +57,21 @@ def serve(values: Mapping[str, Any]) -> None:
 
 
 def env(values: Mapping[str, Any]) -> None:
+    settings = build(EnvSettings, values)
+    threads = settings.threads or usable_cores()
+    processes = settings.processes or (threads if "import_" in values else -(-threads // _CORES_A_PROCESS))
+    if (processes := min(processes, settings.envs or processes)) > 1:
+        from playfield_cli.env_processes import run_env_processes
+
+        run_env_processes(processes, settings.envs, threads)
+        return
     keep_freed_memory(32)
     from playfield.tasks import first_of
     from playfield_env_client.actor import run_env_client
     from playfield_env_client.gym_games import import_module
-    from playfield_env_client.settings import EnvSettings
 
     import_module(values.get("import_"))
-    settings, security = build(EnvSettings, values), build(ClientSecurity, values)
+    security = build(ClientSecurity, values)
     run_service(
         lambda stop, _: first_of(run_env_client(values["trainer"], values["policy"], settings, security), stop.wait())
     )

@@ -16,10 +16,21 @@ class RunFiles:
 
 
 @dataclass(frozen=True)
+class Cluster:
+    """On a Ray cluster."""
+
+    ray: str | None = setting(None, "the cluster's address, or auto", metavar="ADDRESS")
+    env_clients: int = setting(1, "env clients, of one CPU each; the batch grows with them", low=1, high=1024)
+    policy_servers: int = setting(1, "policy servers, of one CPU each", low=1, high=1024)
+    learners: int = setting(1, "learner processes, of --threads CPUs and any one GPU each", low=1, high=64)
+
+
+@dataclass(frozen=True)
 class TrainerListen:
     """Listening."""
 
     listen: str = setting("127.0.0.1:50050", "where to serve gRPC; port 0 takes a free one", metavar="HOST:PORT")
+    http: str | None = setting(None, "where to serve /livez, /readyz and /metrics", metavar="HOST:PORT")
 
 
 @dataclass(frozen=True)

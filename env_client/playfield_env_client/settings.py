@@ -9,8 +9,9 @@ from playfield.settings import setting
 class EnvSettings:
     """Playing for a trainer."""
 
-    envs: int = setting(0, "emulators to run; 0 takes the trainer's advice", low=0, high=4096)
+    envs: int = setting(0, "emulators in all; 0 takes the trainer's advice for each process", low=0, high=4096)
     threads: int = setting(0, "emulator threads; 0 means one for each usable core", low=0, high=1024)
+    processes: int = setting(0, "processes to share those among; 0 chooses by the cores", low=0, high=1024)
 
 
 @dataclass(frozen=True)

@@ -51,9 +51,22 @@ class Lock(gymnasium.Env):
         return self.SCREENS[self.place], float(opened), opened or not right, False, {}
 
 
+class Tagged(Match):
+    """Each game's rewards are off 1 by an amount of its own, so a game that is counted twice shows."""
+
+    def reset(self, *, seed=None, options=None):
+        result = super().reset(seed=seed)
+        self.tag = 1 + self.np_random.random() / 1000
+        return result
+
+    def step(self, action):
+        screen, reward, *rest = super().step(action)
+        return screen, reward * self.tag, *rest
+
+
 class Steering(Match):
     action_space = Box(-1, 1, (2,))
 
 
-for env in (Match, Lock, Steering):
+for env in (Match, Lock, Tagged, Steering):
     gymnasium.register(f"{env.__name__}-v0", env)

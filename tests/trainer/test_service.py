@@ -90,9 +90,7 @@ def test_services_start_in_any_order_and_outlast_the_trainer(playfield, tmp_path
     command = ["trainer", *TOY, "--listen", at, "--run-dir", tmp_path]
     trainer = playfield(*command)
     wait_for(lambda: summary(tmp_path)["steps"] > 2000)
-    assert "pass --import tests.support.toys" in refusal(
-        "env", "--trainer", at, "--policy", policy, "--log-format=text"
-    )
+    assert "pass --import tests.support.toys" in run("env", "--trainer", at, "--policy", policy, status=2).stderr
     trainer.signal(signal.SIGTERM)
     assert trainer.wait() == 0
     steps = summary(tmp_path)["steps"]

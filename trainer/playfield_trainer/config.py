@@ -60,6 +60,11 @@ class Config:
     def algorithm(self) -> str:
         return self.run.algo + "-rnd" * self.run.rnd
 
+    @property
+    def envs(self) -> int:
+        """How many emulators an env client should run."""
+        return self.run.envs or min(self.learn.batch_rollouts, 4096)
+
     def values(self) -> dict[str, Any]:
         groups = [group for group in dataclasses.asdict(self).values() if group]
         return {name: value for group in groups for name, value in group.items() if value is not None}

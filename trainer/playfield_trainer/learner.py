@@ -13,6 +13,7 @@ from torch import nn
 from playfield.errors import InvalidArgument, PlayfieldError
 from playfield.rollout import Rollout
 from playfield.spec import GameSpec, PolicySpec
+from playfield_trainer import team
 from playfield_trainer.batch import Batch
 from playfield_trainer.config import Config
 from playfield_trainer.export import Exporter
@@ -50,10 +51,15 @@ class Learner(nn.Module):
 
     def update(self, rollouts: Sequence[Rollout], steps: int) -> dict[str, float]:
         """Learns from one batch, `steps` into the run. Returns figures to log."""
+        batch = Batch.of(rollouts, self._settings)
+        if team.in_team():
+            team.tell({"steps": np.array(steps), **{name: tensor.numpy() for name, tensor in vars(batch).items()}})
+        return self.learn(batch, steps)
+
+    def learn(self, batch: Batch, steps: int) -> dict[str, float]:
         # Seeded by position, so there is no generator state to save.
         rng = np.random.default_rng([self._run.seed, steps])
         rate = self._learning_rate(steps)
-        batch = Batch.of(rollouts, self._settings)
         self.objective.network.inputs.observe(batch.sample_frames(rng))
 
         history = defaultdict(list)

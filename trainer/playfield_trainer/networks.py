@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from playfield.spec import GameSpec
+from playfield_trainer import team
 from playfield_trainer.inputs import Inputs
 from playfield_trainer.settings import LearnSettings
 
@@ -42,8 +43,12 @@ def encoder(size: str, game: GameSpec, stack: int, activation: nn.Module) -> lis
 
 def run_layers(layers: nn.Module, x: Tensor) -> Tensor:
     """Computes in the input's precision and returns float32. Chunks keep the activations in the CPU's cache."""
-    with torch.autocast(x.device.type, torch.bfloat16, enabled=x.dtype == torch.bfloat16):
-        return torch.cat([layers(chunk) for chunk in ((x,) if x.is_cuda else x.split(_CHUNK))]).float()
+
+    def compute(rows: Tensor) -> Tensor:
+        with torch.autocast(rows.device.type, torch.bfloat16, enabled=rows.dtype == torch.bfloat16):
+            return torch.cat([layers(chunk) for chunk in ((rows,) if rows.is_cuda else rows.split(_CHUNK))]).float()
+
+    return team.split_rows(compute, x)
 
 
 class Network(nn.Module):

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
+from playfield_trainer import team
 from playfield_trainer.settings import LearnSettings
 
 
@@ -40,8 +41,9 @@ class Optimizer(nn.Module):
         for weight in weights:
             weight.grad = None
         loss.backward()
-        norm = nn.utils.clip_grad_norm_(weights, settings.max_grad_norm or torch.inf, foreach=True)
         grads = [weight.grad for weight in weights if weight.grad is not None]
+        team.average(grads)
+        norm = nn.utils.clip_grad_norm_(weights, settings.max_grad_norm or torch.inf, foreach=True)
         decay, epsilon = settings.square_decay, settings.optimizer_epsilon
         with torch.no_grad():
             if settings.optimizer == "adam":

@@ -8,13 +8,15 @@ from pathlib import Path
 
 from playfield.errors import InvalidArgument, PlayfieldError
 from playfield.files import replace_file
+from playfield.probes import serve_probes
 from playfield.rollout import PROTOCOL, Rollout
-from playfield.security import ServerSecurity
+from playfield.security import Address, ServerSecurity
 from playfield.serving import Context, answers, listen
 from playfield.spec import GameSpec
 from playfield.v1 import trainer_pb2 as pb
 from playfield.v1.trainer_pb2_grpc import TrainerServiceServicer, add_TrainerServiceServicer_to_server
 from playfield_trainer.config import Config
+from playfield_trainer.metrics import status_registry
 from playfield_trainer.pace import Pace
 from playfield_trainer.roster import SEEDS_A_CLIENT, Client
 from playfield_trainer.run_dir import POLICY, RunDir
@@ -53,7 +55,7 @@ class TrainerService(TrainerServiceServicer):
             batch_rollouts=self._settings.batch_rollouts,
             first_seed=client.first_seed,
             seed_count=SEEDS_A_CLIENT,
-            envs=self._trainer.config.run.envs or min(self._settings.batch_rollouts, SEEDS_A_CLIENT),
+            envs=self._trainer.config.envs,
         )
 
     @answers
@@ -103,6 +105,9 @@ class TrainerService(TrainerServiceServicer):
 
     @answers
     async def GetStatus(self, request: pb.GetStatusRequest, context: Context) -> pb.GetStatusResponse:
+        return await self.status()
+
+    async def status(self) -> pb.GetStatusResponse:
         trainer = self._trainer
         return pb.GetStatusResponse(
             spec=trainer.spec.to_proto(),
@@ -130,12 +135,28 @@ async def run_trainer(
     config: Config,
     path: Path,
     address: str,
+    http: str | None,
     security: ServerSecurity,
     command_started: float,
     stop: asyncio.Event,
 ) -> None:
     server, bound = listen(address, "trainer", security)
-    with contextlib.closing(RunDir(path)) as run_dir:
+    loop = asyncio.get_running_loop()
+    service: TrainerService | None = None
+
+    def status() -> pb.GetStatusResponse:
+        # Taken on the loop, so that the counts are of one moment and add up.
+        return (
+            asyncio.run_coroutine_threadsafe(service.status(), loop).result(10) if service else pb.GetStatusResponse()
+        )
+
+    with contextlib.ExitStack() as stack:
+        if http:
+            probes = Address.parse(http, listening=True)
+            stack.enter_context(
+                serve_probes(probes, lambda: bool(service) and not stop.is_set(), status_registry(status))
+            )
+        run_dir = stack.enter_context(contextlib.closing(RunDir(path)))
         checkpoint = run_dir.checkpoint()
         if checkpoint and checkpoint.progress.is_finished(config.run):
             # The last trainer may have died between its final checkpoint and these two files.
@@ -144,7 +165,7 @@ async def run_trainer(
             log.info("already finished at step %s; a larger --steps extends the run", f"{checkpoint.progress.steps:,}")
             return
         trainer = Trainer(game, config, run_dir, checkpoint, command_started)
-        add_TrainerServiceServicer_to_server(TrainerService(trainer), server)
+        add_TrainerServiceServicer_to_server(service := TrainerService(trainer), server)
         await server.start()
         log.info("trainer listening on %s; %s", bound, game)
         try:

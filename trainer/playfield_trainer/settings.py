@@ -5,6 +5,8 @@ from typing import Literal
 
 from playfield.settings import setting
 
+MOST_ROLLOUTS = 65_536
+
 
 @dataclass(frozen=True)
 class RunSettings:
@@ -30,15 +32,15 @@ class LearnSettings:
 
     network: Literal["small", "nature"] = setting("small", "16-32-32-256 with LayerNorm, or the Nature CNN")
     whiten: bool = setting(True, "standardise each pixel by running statistics, instead of dividing by 255")
-    batch_rollouts: int = setting(16, "rollouts in one update", low=1, high=16_384)
+    batch_rollouts: int = setting(32, "rollouts in one update", low=1, high=MOST_ROLLOUTS)
     rollout_steps: int = setting(32, "steps in one rollout", low=1, high=1024)
     max_lag: int = setting(1, "updates that may pass between acting and learning; 0 is synchronous", low=0, high=64)
     gamma: float = setting(0.99, "discount for each step", low=0, high=1)
     clip_rewards: bool = setting(True, "learn from the sign of each reward; scores stay raw")
     life_ends_return: bool = setting(True, "a lost life ends the return; the game goes on")
     optimizer: Literal["adam", "rmsprop", "centered-rmsprop"] = setting("adam", "how gradients become steps")
-    learning_rate: float = setting(1.2e-3, "step size at the start", low=0, high=1)
-    settle_steps: int = setting(60_000, "divide the rate by sqrt(1 + step / this); 0 turns that off", low=0)
+    learning_rate: float = setting(1.5e-3, "step size at the start", low=0, high=1)
+    settle_steps: int = setting(300_000, "divide the rate by sqrt(1 + step / this); 0 turns that off", low=0)
     anneal: bool = setting(True, "also lower the rate in a line, to zero at the last step")
     square_decay: float = setting(0.99, "decay of the optimiser's mean squared gradient", low=0, high=0.999999)
     optimizer_epsilon: float = setting(1e-5, "Adam adds it outside the square root, RMSprop inside", low=1e-12, high=1)
@@ -57,7 +59,7 @@ class CriticSettings:
     """ppo, a2c and a3c."""
 
     gae_lambda: float = setting(0.9, "GAE's lambda; 1 gives n-step advantages", low=0, high=1)
-    value_coef: float = setting(2.0, "weight of the squared value error", low=0)
+    value_coef: float = setting(1.0, "weight of the squared value error", low=0)
     normalize_advantages: bool = setting(True, "standardise the advantages of each batch")
 
 
@@ -67,7 +69,7 @@ class PpoSettings:
 
     clip: float = setting(0.2, "how far the probability ratio may stray from 1; 0 turns clipping off", low=0, high=10)
     epochs: int = setting(2, "passes over each batch", low=1, high=100)
-    minibatch: int = setting(128, "most steps in one gradient step", low=1)
+    minibatch: int = setting(256, "most steps in one gradient step", low=1)
 
 
 @dataclass(frozen=True)

@@ -82,6 +82,7 @@ class Trainer:
             if self.progress.steps > saved_steps:
                 await self._save(learner)
             self.concluded = self.finished
+            await self._compute(self._dismiss)
         finally:
             self.intake.close()
             self.publisher.close()
@@ -92,11 +93,11 @@ class Trainer:
 
     def _make_learner(self) -> "Learner":
         # torch takes seconds to load. Meanwhile clients can join and start their emulators.
-        from playfield_trainer.learner import Learner
+        from playfield_trainer import ranks
 
-        learner = Learner(self.game, self.config)
+        self._dismiss = ranks.dismiss
+        learner = ranks.lead(self.game, self.config, self._resume_from.arrays if self._resume_from else None)
         if self._resume_from:
-            learner.restore(self._resume_from.arrays)
             self._resume_from = None
             log.info("resuming from step %s", f"{self.progress.steps:,}")
         log.info("learning on %s", learner.hardware)

@@ -1,0 +1,97 @@
+"""Ray and torch.distributed listen on every interface, so they run on hosts of their own."""
+
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from playfield_trainer.checkpoints import load_checkpoint
+from tests.support.hosts import Hosts
+from tests.support.processes import PLAYFIELD, TOY, free_address, refusal, summary, wait_for
+
+BIN = Path(sys.executable).parent
+
+ONE_UPDATE = """
+import os, sys, numpy
+from playfield_trainer import ranks
+from playfield_trainer.config import new_config
+from tests.support.policies import game, noise_rollouts
+from tests.support.toys import SMALL
+
+if int(os.getenv("RANK", "0")):
+    sys.exit(ranks.follow())
+given = {"ppo": {"rnd": True, "minibatch": 7}, "dqn": {"replay_start": 0, "replay_batch": 9}}[sys.argv[1]]
+# RMSprop starts out proportional to the gradient. Adam would hide a gradient of the wrong size.
+config = new_config({"algo": sys.argv[1], "precision": "float32", "device": "cpu", "optimizer": "rmsprop", **given})
+learner = ranks.lead(game(**SMALL), config, None)
+before = {name: array.copy() for name, array in learner.arrays().items()}
+learner.update(noise_rollouts(game(**SMALL), 3, 7), 0)
+numpy.savez(sys.argv[2], **{name: array - before[name] for name, array in learner.arrays().items()})
+ranks.dismiss()
+"""
+TORCHRUN = [BIN / "torchrun", "--nproc-per-node=2", "--master-addr=127.0.0.1", "--no-python"]
+
+
+@pytest.mark.parametrize("algo", ["ppo", "dqn"])
+def test_two_ranks_give_the_update_of_one(playfield, tmp_path, algo):
+    hosts = Hosts(playfield, "host")
+    runs = [
+        hosts.start("host", *launcher, sys.executable, "-c", ONE_UPDATE, algo, tmp_path / name)
+        for name, launcher in [("one.npz", []), ("two.npz", TORCHRUN)]
+    ]
+    assert [process.wait() for process in runs] == [0, 0], runs[1].output
+    one, two = np.load(tmp_path / "one.npz"), np.load(tmp_path / "two.npz")
+    assert np.abs(one["objective.network.torso.0.weight"]).max() > 1e-6
+    for name in one:
+        np.testing.assert_allclose(two[name], one[name], atol=2e-7 + 0.002 * np.abs(one[name]).max(), err_msg=name)
+
+
+def test_a_trainer_under_torchrun(playfield, tmp_path):
+    hosts = Hosts(playfield, "host")
+    trainer = hosts.start("host", *TORCHRUN, PLAYFIELD, "trainer", *TOY, "--target-score=7", "--run-dir", tmp_path)
+    hosts.playfield("host", "serve", "--trainer=127.0.0.1:50050")
+    client = hosts.playfield(
+        "host", "env", "--trainer=127.0.0.1:50050", "--policy=127.0.0.1:50051", "--import=tests.support.toys"
+    )
+    assert (trainer.wait(), client.wait()) == (0, 0), trainer.output
+    assert summary(tmp_path)["score"] >= 7
+
+
+def test_a_ray_cluster_loses_its_worker_node_and_finishes(playfield, tmp_path):
+    hosts, scratch = Hosts(playfield, "head", "worker"), tempfile.mkdtemp()
+    playfield.callback(shutil.rmtree, scratch, ignore_errors=True)
+    address = f"{hosts.addresses['head']}:6379"
+    quick = {"RAY_health_check_initial_delay_ms": "0", "RAY_health_check_period_ms": "500", "RAY_TMPDIR": scratch}
+
+    def node(name, *options):
+        fixed = ["--block", "--disable-usage-stats", "--object-store-memory=100000000", "--num-cpus=5"]
+        hosts.start(
+            name, BIN / "ray", "start", *fixed, "--node-ip-address", hosts.addresses[name], *options, env=quick
+        ).expect("Ray runtime started")
+
+    def train(*options):
+        return hosts.playfield("head", "train", *TOY, "--ray", address, "--run-dir", tmp_path, *options, env=quick)
+
+    node("head", "--head", "--include-dashboard=false")
+    node("worker", "--address", address)
+    too_large = train("--env-clients=20")
+    assert too_large.wait() == 2
+    assert "has 10 CPUs free, and this run needs 22" in too_large.output
+
+    launcher = train("--env-clients=2", "--learners=2", "--steps=24000")
+    wait_for(lambda: summary(tmp_path)["steps"] > 2000 or launcher.popen.poll(), 120)
+    assert hosts.bytes_carried("worker") > 200_000, launcher.output
+    hosts.kill("worker")
+    assert launcher.wait() == 0, launcher.output
+    assert "Ray has restarted the" in launcher.output
+    assert summary(tmp_path)["score"] > 7
+    assert load_checkpoint(tmp_path).progress.updates == -(-24000 // (2 * 32 * 32))
+    wait_for(lambda: hosts.start("head", "pgrep", "-f", f"run-dir={tmp_path}").wait() == 1)
+
+
+def test_cluster_settings_need_a_cluster(tmp_path):
+    assert "env_clients is not used without --ray" in refusal("train", "pong", "--env-clients=2", cwd=tmp_path)
+    assert "no Ray cluster answers" in refusal("train", "pong", "--ray", free_address(), cwd=tmp_path)

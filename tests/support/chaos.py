@@ -1,0 +1,89 @@
+"""Training while its processes are killed, with a check on every policy that it publishes."""
+
+import contextlib
+import hashlib
+import json
+import random
+import threading
+import time
+from collections import Counter, defaultdict
+
+import grpc
+import onnx
+
+from playfield.v1.trainer_pb2 import WatchPoliciesRequest
+from playfield.v1.trainer_pb2_grpc import TrainerServiceStub
+from playfield_trainer.checkpoints import load_checkpoint
+from tests.support.processes import free_address, rows, summary, wait_for
+
+
+def _watch(address, weights, done):
+    while not done.wait(0.1):
+        with grpc.insecure_channel(address) as channel, contextlib.suppress(grpc.RpcError):
+            data = b""
+            for chunk in TrainerServiceStub(channel).WatchPolicies(WatchPoliciesRequest()):
+                data += chunk.data
+                if chunk.sha256:
+                    model, data = onnx.load_from_string(data), b""
+                    version = tuple(json.loads(model.metadata_props[0].value)["version"].values())
+                    weights[version].add(hashlib.sha256(model.graph.SerializeToString()).digest())
+
+
+def train_in_chaos(processes, folder, training, client_options, seed, steps_between_kills):
+    """Kills in shuffled rounds until the run is finished. Returns the kills, and the most seconds that one lost."""
+    trainer, policies = free_address(), [free_address(), free_address()]
+    client = ["env", "--trainer", trainer, "--policy", ",".join(policies), "--processes=1", *client_options]
+    commands = {
+        "trainer": ["trainer", *training, "--listen", trainer, "--run-dir", folder, "--threads=1"],
+        **{
+            f"replica {index}": ["serve", "--trainer", trainer, "--listen", at, "--threads=1"]
+            for index, at in enumerate(policies)
+        },
+        **{f"client {index}": client for index in range(2)},
+    }
+    running = {name: processes(*command) for name, command in commands.items()}
+    weights, done = defaultdict(set), threading.Event()
+    threading.Thread(target=_watch, args=(trainer, weights, done), daemon=True).start()
+    processes.callback(done.set)
+    rng, kills, most_lost, victims = random.Random(seed), Counter(), 0.0, []
+
+    def kill(name, label):
+        running[name].popen.kill()
+        running[name].wait()
+        kills[label] += 1
+
+    def mid_checkpoint():
+        # Too brief for `wait_for` to see.
+        deadline = time.monotonic() + 60
+        while not any(folder.glob("checkpoints/.*.partial")):
+            assert time.monotonic() < deadline
+
+    while True:
+        goal = summary(folder)["steps"] + steps_between_kills
+        if (
+            wait_for(lambda goal=goal: (now := summary(folder)).get("finished") or (now["steps"] >= goal and "on"), 300)
+            is True
+        ):
+            break
+        victims = victims or rng.sample(list(commands), len(commands))
+        name = victims.pop()
+        kill(name, name.split()[0])
+        if name == "trainer":
+            saved = load_checkpoint(folder).progress
+            most_lost = max(most_lost, summary(folder)["wall_seconds"] - saved.wall_seconds)
+            if summary(folder)["finished"]:
+                break
+            # A trainer checkpoints as it starts, so the next is killed in the middle of that.
+            for partial in folder.glob("checkpoints/.*.partial"):
+                partial.unlink()
+            running[name] = processes(*commands[name])
+            mid_checkpoint()
+            kill(name, "trainer in a checkpoint")
+            (folder / "summary.json").unlink()
+        running[name] = processes(*commands[name])
+
+    assert len(weights) > 20
+    assert all(len(digests) == 1 for digests in weights.values()), "a version names two sets of weights"
+    steps = [row["step"] for row in rows(folder / "metrics.jsonl")]
+    assert steps == sorted(set(steps)), "the log holds a stretch of steps twice"
+    return kills, most_lost

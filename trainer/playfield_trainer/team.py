@@ -1,0 +1,77 @@
+"""Several learner processes, joined by torch.distributed.
+
+Every rank runs the same update on the same batch. Only the costly part, the convolutional layers, is split by rows. So
+each algorithm gives the update that one process would, with no distributed code of its own.
+"""
+
+import io
+import os
+from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch import distributed as dist
+
+Arrays = Mapping[str, NDArray[Any]]
+
+
+def join_team() -> None:
+    """Reads the variables that torchrun sets. Does nothing in a process that is alone."""
+    if int(os.getenv("WORLD_SIZE", "1")) > 1:
+        if torch.cuda.is_available():
+            torch.cuda.set_device(int(os.getenv("LOCAL_RANK", "0")) % torch.cuda.device_count())
+        # Ranks wait as long as it takes for rollouts to come. One that dies is noticed by its closed connection.
+        dist.init_process_group(
+            "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=timedelta(days=20)
+        )
+
+
+def leave_team() -> None:
+    if in_team():
+        dist.destroy_process_group()
+
+
+def in_team() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
+def tell(arrays: Arrays) -> None:
+    """Rank 0 sends; the others `hear`. An archive of arrays, because torch's way of sending objects is pickle."""
+    archive = io.BytesIO()
+    np.savez(archive, allow_pickle=False, **arrays)
+    dist.broadcast(torch.tensor([archive.tell()]), 0)
+    dist.broadcast(torch.frombuffer(archive.getbuffer(), dtype=torch.uint8), 0)
+
+
+def hear() -> dict[str, NDArray[Any]]:
+    dist.broadcast(size := torch.tensor([0]), 0)
+    dist.broadcast(data := torch.empty(int(size), dtype=torch.uint8), 0)
+    return dict(np.load(io.BytesIO(data.numpy().data), allow_pickle=False))
+
+
+def split_rows(compute: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """`compute(x)`, of which each rank works out its own rows. Gradients flow through those rows only."""
+    if not in_team():
+        return compute(x)
+    rank, ranks = dist.get_rank(), dist.get_world_size()
+    start, stop = (len(x) * share // ranks for share in (rank, rank + 1))
+    own = compute(x[start:stop])
+    if own.requires_grad:
+        # Averaging over ranks is right for the layers that all of them compute. This makes it a sum for these.
+        own.register_hook(lambda gradient: gradient * ranks)
+    rows = own.new_zeros(len(x), *own.shape[1:])
+    rows[start:stop] = own.detach()
+    dist.all_reduce(rows)
+    return torch.cat([rows[:start], own, rows[stop:]])
+
+
+def average(gradients: Sequence[Tensor]) -> None:
+    if in_team():
+        flat = torch.cat([gradient.flatten() for gradient in gradients]) / dist.get_world_size()
+        dist.all_reduce(flat)
+        for gradient, mean in zip(gradients, flat.split([gradient.numel() for gradient in gradients]), strict=True):
+            gradient.copy_(mean.view(gradient.shape))
