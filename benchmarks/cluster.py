@@ -30,9 +30,7 @@ def partitions(processes, folder):
     wait_for(lambda: steps(run) > 0)
     before = steps(run), run.hosts.bytes_carried("env")
     wait_for(lambda: steps(run) > before[0] + 20_000)
-    print(
-        f"{(run.hosts.bytes_carried('env') - before[1]) / (steps(run) - before[0]):.0f} bytes a step on the client's link"
-    )
+    print(f"{(run.hosts.bytes_carried('env') - before[1]) / (steps(run) - before[0]):.0f} bytes a step at the client")
     for seconds in (3, 12):
         for host in ("env", "policy", "trainer"):
             run.hosts.plug(host, False)

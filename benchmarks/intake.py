@@ -38,7 +38,9 @@ async def replay(address, clients):
     emulators.reset(0)
     builders = [RolloutBuilder(observation) for observation in emulators.observations]
     for _ in range(3):
-        rollouts = collect(emulators, builders, STEPS, lambda _: (rng.integers(6, size=GROUP), np.full(GROUP, -1.8)))
+        rollouts = collect(
+            emulators, builders, STEPS, lambda _: (rng.integers(6, size=GROUP), *np.full((2, GROUP), -1.8))
+        )
 
     async def client():
         link = TrainerLink(Connection(address, "trainer", ClientSecurity()))
@@ -66,7 +68,8 @@ async def receive(processes, folder, clients, cores):
             marks.append((time.perf_counter(), time.process_time(), trainer.roster.totals["learned"]))
     seconds, cpu_seconds, steps = np.subtract(marks[-1], marks[2])
     print(
-        f"{len(trainer.roster.clients)} clients: {steps / seconds:,.0f} steps a second, {1e6 * cpu_seconds / steps:.1f} us of CPU each"
+        f"{len(trainer.roster.clients)} clients: {steps / seconds:,.0f} steps a second, "
+        f"{1e6 * cpu_seconds / steps:.1f} us of CPU each"
     )
     await server.stop(0)
 

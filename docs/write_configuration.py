@@ -1,4 +1,4 @@
-"""Prints configuration.md from the settings' own definitions. `make docs` runs it, and a test keeps the page current."""
+"""Prints configuration.md from the settings' own definitions. `make docs` runs it, and a test checks the page."""
 
 from playfield.settings import settings_of
 from playfield_cli.commands import COMMANDS

@@ -88,7 +88,7 @@ class RayServices:
         self._learners = [place("trainer", scheduling_strategy=here, **learner)]
         if not ray.wait([self._learners[0].actor.free_port.remote()], timeout=30)[0]:
             raise PlayfieldError(
-                f"this machine holds the run directory, so its Ray node needs {self._threads} CPUs and {gpus} GPUs free"
+                f"the trainer runs on this machine, whose Ray node lacks {self._threads} CPUs and {gpus} GPUs"
             )
         self._learners += [place(f"learner {rank}", **learner) for rank in range(1, cluster.learners)]
         self._servers = [place(f"policy server {index}") for index in range(cluster.policy_servers)]

@@ -19,6 +19,7 @@ class Step(NamedTuple):
     update: int
     action: int
     log_prob: float
+    value: float
     reward: float
     life_lost: bool
     terminated: bool
@@ -30,6 +31,7 @@ _COLUMNS = {
     "updates": np.uint64,
     "actions": np.int64,
     "log_probs": np.float32,
+    "values": np.float32,
     "rewards": np.float32,
     "life_lost": np.bool_,
     "terminated": np.bool_,
@@ -83,6 +85,7 @@ class Rollout:
     frames: Pixels
     actions: NDArray[np.int64]
     log_probs: NDArray[np.float32]
+    values: NDArray[np.float32]
     updates: NDArray[np.uint64]
     rewards: NDArray[np.float32]
     life_lost: NDArray[np.bool_]
@@ -111,6 +114,7 @@ class Rollout:
         # Below -80 the probability underflows float32 and importance weights overflow it.
         require("log_probs", log_probs, (log_probs <= 0) & (log_probs >= -80), "-80 to 0")
         require("rewards", rewards, np.isfinite(rewards), "finite numbers")
+        require("values", columns["values"], np.isfinite(columns["values"]), "finite numbers")
         require("scores", scores, np.isfinite(scores), "finite numbers")
         require("truncated", truncated, ~(terminated & truncated), "False on a terminated step")
         cut_off = np.count_nonzero(truncated)

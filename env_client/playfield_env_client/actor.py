@@ -95,7 +95,9 @@ class _Crew:
                         self._outage.end()
                     with stage("emulators"):
                         outcome = await loop.run_in_executor(thread, emulators.step, chosen.actions)
-                    columns = (column.tolist() for column in (chosen.actions, chosen.log_probs, *outcome[:-1]))
+                    columns = (
+                        column.tolist() for column in (chosen.actions, chosen.log_probs, chosen.values, *outcome[:-1])
+                    )
                     for builder, frame, observation, *step in zip(
                         builders, outcome.frames, emulators.observations, *columns, strict=True
                     ):

@@ -113,7 +113,7 @@ def _layout(dims: list[int | None], game: GameSpec, given: str | None) -> str:
     ]
     if not fitting:
         raise InvalidArgument(
-            f"its input has shape {[dim or '?' for dim in dims]}, which is not {given or 'a batch'} of {stack} frames of "
+            f"its input is {[dim or '?' for dim in dims]}, not {given or 'a batch'} of {stack} frames of "
             f"{height} x {width}; see --stack, --frame-height and --frame-width"
         )
     if len(fitting) > 1:

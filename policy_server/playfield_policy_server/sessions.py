@@ -55,7 +55,7 @@ class Session:
         elif self._recorder and self._last:
             last, truncated = self._last, request.truncated and not request.terminated
             flags = request.life_lost, request.terminated, truncated
-            step = Step(last.version.update, last.action, last.log_prob, request.reward, *flags)
+            step = Step(last.version.update, last.action, last.log_prob, last.value, request.reward, *flags)
             if minimum := await self._recorder.record(last, step, observation):
                 model = await self._replica.store.model(model.name, "", minimum)
 
@@ -80,7 +80,7 @@ class Session:
             reply.observation.CopyFrom(Images(count=1, shape=observation.shape, data=observation.tobytes()))
         if request.new_game or self._last:
             self._last = Decision(
-                observation, reply.index, float(choices.log_probs[0]), model.spec.version, request.new_game
+                observation, reply.index, float(choices.log_probs[0]), reply.value, model.spec.version, request.new_game
             )
         self._observation, self._first = observation, False
         return reply

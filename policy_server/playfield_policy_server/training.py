@@ -25,6 +25,7 @@ class Decision(NamedTuple):
     observation: Pixels
     action: int
     log_prob: float
+    value: float
     version: Version
     began_game: bool
 

@@ -16,7 +16,8 @@ import sys, ale_py.vector_env, onnxruntime
 session, env = onnxruntime.InferenceSession(sys.argv[1]), ale_py.vector_env.AtariVectorEnv("pong", 1)
 observations, score, ended = env.reset(seed=0)[0], 0, False
 while not ended:
-    observations, reward, terminated, truncated, _ = env.step(session.run(["logits"], {"observations": observations})[0].argmax(1))
+    actions = session.run(["logits"], {"observations": observations})[0].argmax(1)
+    observations, reward, terminated, truncated, _ = env.step(actions)
     score, ended = score + reward[0], terminated[0] or truncated[0]
 assert not any(name.startswith("playfield") for name in sys.modules)
 print(score)

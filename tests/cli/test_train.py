@@ -106,7 +106,7 @@ def test_more_steps_extend_a_run_from_where_its_logs_were(copy):
     assert len(rows(copy / "episodes.jsonl")) == 6144 / 8
     metrics, config = rows(copy / "metrics.jsonl"), tomllib.loads((copy / "config.toml").read_text())
     assert [row["update"] for row in metrics] == [1, 2, 3, 4, 5, 6]
-    assert metrics[4]["learning_rate"] == pytest.approx(config["learning_rate"] / 3 / (1 + 4096 / 300_000) ** 0.5)
+    assert metrics[4]["learning_rate"] == pytest.approx(config["learning_rate"] / 3)
     assert metrics[4]["wall_seconds"] > metrics[3]["wall_seconds"]
     assert (config["steps"], config["max_lag"]) == (6144, 0)
 

@@ -12,7 +12,10 @@ from tests.support.hosts import Hosts
 from tests.support.processes import PLAYFIELD, ROOT, needs, summary, wait_for
 
 # Gives one process the names and paths that it would have in its container.
-CONTAINER = 'mount -t tmpfs none /run && cp -r "$1" /run/secrets && mount --bind "$2/hosts" /etc/hosts && mount --bind "$2" /srv && shift 2 && exec "$@"'
+CONTAINER = """
+mount -t tmpfs none /run && cp -r "$1" /run/secrets && mount --bind "$2/hosts" /etc/hosts && mount --bind "$2" /srv &&
+shift 2 && exec "$@"
+"""
 
 
 def compose(folder):

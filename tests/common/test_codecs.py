@@ -65,7 +65,7 @@ def test_rollouts_rebuild_every_observation_and_score(stack, events):
                 length = 0
             led_to.append(final if event == "truncated" else observation)
             builder.add(
-                Step(3, 1, -0.5, 25, False, event == "terminated", event == "truncated"), final[-1], observation
+                Step(3, 1, -0.5, 0.0, 25, False, event == "terminated", event == "truncated"), final[-1], observation
             )
         rollout = Rollout.decode(builder.finish(), spec, 6)
         frames = np.concatenate([rollout.frames, np.zeros_like(rollout.frames[:1])])
@@ -80,6 +80,7 @@ def test_rollouts_rebuild_every_observation_and_score(stack, events):
         ("actions", 2, "actions: expected 0 to 1, got 2 at index 1"),
         ("rewards", np.nan, "rewards: expected finite numbers, got nan"),
         ("log_probs", np.nan, "log_probs: expected -80 to 0, got nan"),
+        ("values", np.inf, "values: expected finite numbers, got inf"),
         ("log_probs", 0.5, "log_probs: expected -80 to 0, got 0.5"),
         ("terminated", True, "scores: expected 1, one for each game that ended, got 0"),
     ],

@@ -80,7 +80,7 @@ def test_the_score_is_a_bare_emulators_whole_game_total():
     emulators.reset(0)
     builders, rollouts = [RolloutBuilder(emulators.observations[0])], []
     while not (rollouts and rollouts[-1].scores):
-        rollouts += collect(emulators, builders, 32, lambda _: (rng.integers(9, size=1), np.zeros(1)))
+        rollouts += collect(emulators, builders, 32, lambda _: (rng.integers(9, size=1), *np.zeros((2, 1))))
     restart(ale)
     rewards = [hold(ale, spec.actions[action].ale_code)[0] for rollout in rollouts for action in rollout.actions]
     assert ale.game_over()

@@ -54,12 +54,12 @@ def always(action, spec=None, **options):
 
 
 def collect(emulators, builders, steps, choose):
-    """Rollout messages of real play. `choose` gives actions and log-probabilities for observations."""
+    """Rollout messages of real play. `choose` gives actions, log-probabilities and values for observations."""
     for _ in range(steps):
-        actions, log_probs = choose(emulators.observations)
-        outcome = emulators.step(actions)
+        chosen = choose(emulators.observations)
+        outcome = emulators.step(chosen[0])
         for index, builder in enumerate(builders):
-            step = Step(0, *(column[index].item() for column in (actions, log_probs, *outcome[:-1])))
+            step = Step(0, *(column[index].item() for column in (*chosen, *outcome[:-1])))
             builder.add(step, outcome.frames[index], emulators.observations[index])
     return [builder.finish() for builder in builders]
 
@@ -67,7 +67,9 @@ def collect(emulators, builders, steps, choose):
 def blank_rollout(spec, steps, update=0, ends=False):
     builder = RolloutBuilder(observation := np.zeros(spec.observation_shape, np.uint8))
     for index in range(steps):
-        builder.add(Step(update, 0, -1.0, 1.0, False, ends and index == steps - 1, False), observation[-1], observation)
+        builder.add(
+            Step(update, 0, -1.0, 0.0, 1.0, False, ends and index == steps - 1, False), observation[-1], observation
+        )
     return builder.finish()
 
 

@@ -1,5 +1,6 @@
 import contextlib
 import dataclasses
+import functools
 import tracemalloc
 
 import numpy as np
@@ -148,14 +149,17 @@ def test_replay_holds_each_frame_once_and_returns_what_went_in():
 def opens_the_lock(seed, rnd):
     spec, rng = game(LOCK, **SMALL, action_repeat=1, noop_max=0), np.random.default_rng(seed)
     learner = Learner(spec, new_config({"seed": seed, "rnd": rnd, "threads": 1}))
+
+    def act(model, seen):
+        logits, values = model.run(seen)
+        return *choose(logits, rng.random(len(seen))), values
+
     with contextlib.closing(Emulators(spec, 16)) as emulators:
         emulators.reset(seed)
         builders = [RolloutBuilder(observation) for observation in emulators.observations]
         for steps in range(0, 24_000, 256):
-            run = load_model(exported(learner, spec)).run
-            messages = collect(
-                emulators, builders, 16, lambda seen, run=run: choose(run(seen)[0], rng.random(len(seen)))
-            )
+            model = load_model(exported(learner, spec))
+            messages = collect(emulators, builders, 16, functools.partial(act, model))
             if any(any(message.scores) for message in messages):
                 return True
             learner.update([Rollout.decode(message, spec, 16) for message in messages], steps)

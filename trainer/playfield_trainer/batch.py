@@ -23,6 +23,7 @@ class Batch:
     next_observations: Tensor
     actions: Tensor
     log_probs: Tensor
+    values: Tensor
     rewards: Tensor
     discounts: Tensor
     truncated: Tensor
@@ -44,6 +45,7 @@ class Batch:
             next_observations=next_observations,
             actions=column("actions"),
             log_probs=column("log_probs"),
+            values=column("values"),
             rewards=column("rewards").sign() if settings.clip_rewards else column("rewards"),
             discounts=settings.gamma * ~ends,
             truncated=column("truncated"),

@@ -59,7 +59,7 @@ class Learner(nn.Module):
     def learn(self, batch: Batch, steps: int) -> dict[str, float]:
         # Seeded by position, so there is no generator state to save.
         rng = np.random.default_rng([self._run.seed, steps])
-        rate = self._learning_rate(steps)
+        rate = self._settings.learning_rate * (1 - steps / self._run.steps if self._settings.anneal else 1)
         self.objective.network.inputs.observe(batch.sample_frames(rng))
 
         history = defaultdict(list)
@@ -75,12 +75,6 @@ class Learner(nn.Module):
                 "try a new run with a lower learning_rate or with clip_rewards"
             )
         return {"learning_rate": rate, **figures}
-
-    def _learning_rate(self, steps: int) -> float:
-        settings = self._settings
-        # A high rate finds a skill sooner, but its noise then keeps the policy from polishing it.
-        settled = math.sqrt(1 + steps / settings.settle_steps) if settings.settle_steps else 1
-        return settings.learning_rate / settled * (1 - steps / self._run.steps if settings.anneal else 1)
 
     def export(self, spec: PolicySpec, *, exploring: bool) -> bytes:
         """A policy to train with, or with `exploring` off one to keep. They differ only for DQN."""

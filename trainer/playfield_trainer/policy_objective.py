@@ -34,9 +34,13 @@ class PolicyObjective(nn.Module):
         inputs = self.network.inputs(frames, batch.observations.flatten(0, 1))
         actions, played = batch.actions.to(device).view(-1, 1), batch.log_probs.to(device).flatten()
 
-        # With one gradient step a batch, this pass serves for the advantages and for the gradient.
-        with torch.set_grad_enabled(not self.ppo):
-            logits, values = self.network(inputs)
+        if self.ppo and not self.rnd:
+            # The values recorded in play save a pass. RND's second value is not among them.
+            values = batch.values.to(device).view(-1, 1)
+        else:
+            # With one gradient step a batch, this pass serves for the advantages and for the gradient.
+            with torch.set_grad_enabled(not self.ppo):
+                logits, values = self.network(inputs)
         with torch.no_grad():
             # PPO's clipped ratio is its own correction for lag.
             ratios = None if self.ppo else (logits.log_softmax(1).gather(1, actions)[:, 0] - played).exp()

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-_PUBLISHED = {"network": "nature", "whiten": False, "max_lag": 0, "settle_steps": 0, "steps": 10_000_000}
+_PUBLISHED = {"network": "nature", "whiten": False, "max_lag": 0, "steps": 10_000_000}
 
 _FAST_A2C = {
     "steps": 2_000_000,
@@ -56,7 +56,7 @@ _PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     ("pg", "fast"): {"steps": 2_000_000, "batch_rollouts": 8, "rollout_steps": 128, "learning_rate": 1e-3},
     # Williams 1992 has no Atari settings, so these are A2C's.
     ("pg", "reference"): {**_REFERENCE_A2C, "batch_rollouts": 8, "rollout_steps": 128},
-    ("dqn", "fast"): {"batch_rollouts": 16, "rollout_steps": 16, "learning_rate": 5e-4, "settle_steps": 0},
+    ("dqn", "fast"): {"batch_rollouts": 16, "rollout_steps": 16, "learning_rate": 5e-4},
     # Mnih et al. 2015. They sum the loss over 32 transitions and we average, hence epsilon 0.01 / 32^2.
     ("dqn", "reference"): {
         **_PUBLISHED,

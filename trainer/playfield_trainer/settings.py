@@ -40,10 +40,9 @@ class LearnSettings:
     life_ends_return: bool = setting(True, "a lost life ends the return; the game goes on")
     optimizer: Literal["adam", "rmsprop", "centered-rmsprop"] = setting("adam", "how gradients become steps")
     learning_rate: float = setting(1.5e-3, "step size at the start", low=0, high=1)
-    settle_steps: int = setting(300_000, "divide the rate by sqrt(1 + step / this); 0 turns that off", low=0)
-    anneal: bool = setting(True, "also lower the rate in a line, to zero at the last step")
+    anneal: bool = setting(True, "lower the learning rate in a line, to zero at the last step")
     square_decay: float = setting(0.99, "decay of the optimiser's mean squared gradient", low=0, high=0.999999)
-    optimizer_epsilon: float = setting(1e-5, "Adam adds it outside the square root, RMSprop inside", low=1e-12, high=1)
+    optimizer_epsilon: float = setting(1e-5, "inside the square root for RMSprop, else outside", low=1e-12, high=1)
     max_grad_norm: float = setting(1.0, "clip the gradient to this norm; 0 turns clipping off", low=0)
 
 

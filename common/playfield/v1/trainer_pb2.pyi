@@ -151,6 +151,7 @@ class Rollout(_message.Message):
     TRUNCATED_FIELD_NUMBER: _builtins.int
     UPDATES_FIELD_NUMBER: _builtins.int
     SCORES_FIELD_NUMBER: _builtins.int
+    VALUES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def frames(self) -> _spec_pb2.Images:
         """One image is one frame. First the stack that the first action was chosen on. Then, for each step: the final frame,
@@ -182,6 +183,10 @@ class Rollout(_message.Message):
     def scores(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """The raw whole-game score of each game that ended in this rollout."""
 
+    @_builtins.property
+    def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """One entry a step: ActResponse.values for the observation that was acted on."""
+
     def __init__(
         self,
         *,
@@ -194,10 +199,11 @@ class Rollout(_message.Message):
         truncated: _abc.Iterable[_builtins.bool] | None = ...,
         updates: _abc.Iterable[_builtins.int] | None = ...,
         scores: _abc.Iterable[_builtins.float] | None = ...,
+        values: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["frames", b"frames"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actions", b"actions", "frames", b"frames", "life_lost", b"life_lost", "log_probs", b"log_probs", "rewards", b"rewards", "scores", b"scores", "terminated", b"terminated", "truncated", b"truncated", "updates", b"updates"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actions", b"actions", "frames", b"frames", "life_lost", b"life_lost", "log_probs", b"log_probs", "rewards", b"rewards", "scores", b"scores", "terminated", b"terminated", "truncated", b"truncated", "updates", b"updates", "values", b"values"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
