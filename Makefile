@@ -10,7 +10,7 @@ train: $(VENV)/.train
 	$(BIN)/playfield eval runs/pong-ppo-0 --video runs/pong-ppo-0/pong.mp4
 
 test: $(VENV)/.dev
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

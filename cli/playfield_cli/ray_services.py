@@ -143,7 +143,6 @@ class RayServices:
             return None
         if slot.report and slot.report[:2] != report[:2]:
             self._lines.put(f"Ray has restarted the {slot.name} on {report.host}")
-            report = report._replace(status=1) if slot in self._learners else report
         self._take(report)
         slot.report = report
         return report

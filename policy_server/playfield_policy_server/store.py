@@ -31,8 +31,10 @@ class Store:
         self._changed = asyncio.Event()
 
     def replace(self, policies: Mapping[str, Policy]) -> None:
+        models = [policy.current for policy in policies.values()]
+        if models != [policy.current for policy in self.policies.values()]:
+            self._metrics.show_policies(models)
         self.policies = policies
-        self._metrics.show_policies(policy.current for policy in policies.values())
         self.loaded.set()
         self._changed.set()
         self._changed = asyncio.Event()
