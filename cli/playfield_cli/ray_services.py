@@ -54,6 +54,8 @@ def _connect(address: str) -> None:
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except OSError as error:
         raise PlayfieldError(f"no Ray cluster answers at {address}: {first_line(error)}") from None
+    except RayError as error:
+        raise PlayfieldError(f"cannot join the Ray cluster at {address}: {first_line(error)}") from None
 
 
 class RayServices:
@@ -75,7 +77,8 @@ class RayServices:
             if count > free.get(resource, 0):
                 raise PlayfieldError(
                     f"the Ray cluster has {free.get(resource, 0):g} {resource}s free, and this run needs {count}: "
-                    f"learners {cluster.learners}, policy servers {cluster.policy_servers}, env clients {cluster.env_clients}"
+                    f"learners {cluster.learners}, policy servers {cluster.policy_servers}, "
+                    f"env clients {cluster.env_clients}"
                 )
 
         def place(name: str, **options: Any) -> _Slot:

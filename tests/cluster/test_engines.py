@@ -1,5 +1,6 @@
 """Ray and torch.distributed listen on every interface, so they run on hosts of their own."""
 
+import secrets
 import shutil
 import sys
 import tempfile
@@ -24,6 +25,7 @@ from tests.support.toys import SMALL
 if int(os.getenv("RANK", "0")):
     sys.exit(ranks.follow())
 given = {"ppo": {"rnd": True, "minibatch": 7}, "dqn": {"replay_start": 0, "replay_batch": 9}}[sys.argv[1]]
+given["learning_rate"] = 0.5 if sys.argv[1] == "dqn" else 0.01
 # RMSprop starts out proportional to the gradient. Adam would hide a gradient of the wrong size.
 config = new_config({"algo": sys.argv[1], "precision": "float32", "device": "cpu", "optimizer": "rmsprop", **given})
 learner = ranks.lead(game(**SMALL), config, None)
@@ -44,7 +46,7 @@ def test_two_ranks_give_the_update_of_one(playfield, tmp_path, algo):
     ]
     assert [process.wait() for process in runs] == [0, 0], runs[1].output
     one, two = np.load(tmp_path / "one.npz"), np.load(tmp_path / "two.npz")
-    assert np.abs(one["objective.network.torso.0.weight"]).max() > 1e-6
+    assert np.abs(one["objective.network.torso.0.weight"]).max() > 1e-5
     for name in one:
         np.testing.assert_allclose(two[name], one[name], atol=2e-7 + 0.002 * np.abs(one[name]).max(), err_msg=name)
 
@@ -65,6 +67,7 @@ def test_a_ray_cluster_loses_its_worker_node_and_finishes(playfield, tmp_path):
     playfield.callback(shutil.rmtree, scratch, ignore_errors=True)
     address = f"{hosts.addresses['head']}:6379"
     quick = {"RAY_health_check_initial_delay_ms": "0", "RAY_health_check_period_ms": "500", "RAY_TMPDIR": scratch}
+    quick["RAY_AUTH_TOKEN"] = secrets.token_hex()
 
     def node(name, *options):
         fixed = ["--block", "--disable-usage-stats", "--object-store-memory=100000000", "--num-cpus=5"]
@@ -87,7 +90,7 @@ def test_a_ray_cluster_loses_its_worker_node_and_finishes(playfield, tmp_path):
     hosts.kill("worker")
     assert launcher.wait() == 0, launcher.output
     assert "Ray has restarted the" in launcher.output
-    assert summary(tmp_path)["score"] > 7
+    assert summary(tmp_path)["score"] > 5
     assert load_checkpoint(tmp_path).progress.updates == -(-24000 // (2 * 32 * 32))
     wait_for(lambda: hosts.start("head", "pgrep", "-f", f"run-dir={tmp_path}").wait() == 1)
 

@@ -43,6 +43,10 @@ def needs(program):
     return path
 
 
+def megabytes(pid):
+    return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(pid)])) / 1024
+
+
 def summary(run_dir):
     with contextlib.suppress(FileNotFoundError):
         return json.loads((run_dir / "summary.json").read_text())
@@ -87,7 +91,7 @@ class Process:
 
     @property
     def megabytes(self):
-        return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(self.popen.pid)])) / 1024
+        return megabytes(self.popen.pid)
 
     def children(self):
         """Process ids by the child's command."""

@@ -1,6 +1,7 @@
 import contextlib
 import dataclasses
 import functools
+import os
 import tracemalloc
 
 import numpy as np
@@ -19,6 +20,7 @@ from playfield_trainer.learner import Learner
 from playfield_trainer.replay import Replay
 from playfield_trainer.settings import LearnSettings
 from tests.support.policies import collect, game, noise_rollouts, observations
+from tests.support.processes import megabytes
 from tests.support.toys import LOCK, SMALL
 
 VARIANTS = [
@@ -64,6 +66,13 @@ def test_the_export_matches_torch_on_real_frames(given, seen, device):
         for ours, theirs in zip(model.run(frames[:count]), (logits, values[:, 0]), strict=True):
             np.testing.assert_allclose(ours, theirs, atol=1e-4 if device == "cpu" else 1e-2)
     assert not np.allclose(load_model(before).run(frames)[0], logits, atol=1e-4)
+
+
+def test_exporting_does_not_leak():
+    learner, before = Learner(game(), new_config({})), megabytes(os.getpid())
+    for _ in range(200):
+        exported(learner, game())
+    assert megabytes(os.getpid()) < before + 50
 
 
 def test_none_of_rnd_is_exported():

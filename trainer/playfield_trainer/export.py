@@ -1,7 +1,7 @@
 """A network as a policy file.
 
 torch's exporter takes most of a second, and a policy is published several times a second. So the graph is written
-directly from the network's layers, once, and each export only replaces its weights.
+directly from the network's layers, once, and each export only fills in its weights.
 """
 
 import functools
@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from onnx import TensorProto, helper, numpy_helper
+from onnx import ModelProto, TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
 from playfield.signature import signature
@@ -30,8 +30,7 @@ class Exporter:
             ir_version=_IR_VERSION,
             producer_name="playfield",
         )
-        self._metadata = self._model.metadata_props.add(key=METADATA_KEY)
-        self._sources: list[tuple[TensorProto, Callable[[], Tensor]]] = []
+        self._sources: list[Callable[[], Tensor]] = []
         self._epsilon = 1.0
 
         x = self._inputs(network, game)
@@ -55,10 +54,13 @@ class Exporter:
         """`epsilon` is DQN's chance of a random action."""
         # Kept off 0, whose logarithm is infinite, and off 1, which would hide the greedy action.
         self._epsilon = min(max(epsilon, 1e-8), 0.999)
-        for initializer, source in self._sources:
+        # A protobuf message keeps every value that it was ever given, so the weights go into a new one each time.
+        model = ModelProto()
+        model.CopyFrom(self._model)
+        for initializer, source in zip(model.graph.initializer, self._sources, strict=True):
             initializer.raw_data = source().detach().cpu().contiguous().numpy().tobytes()
-        self._metadata.value = json.dumps(spec.to_dict())
-        return self._model.SerializeToString()
+        model.metadata_props.add(key=METADATA_KEY, value=json.dumps(spec.to_dict()))
+        return model.SerializeToString()
 
     def _node(self, operator: str, *inputs: str, **attributes: Any) -> str:
         output = f"{operator.lower()}_{len(self._model.graph.node)}"
@@ -68,7 +70,8 @@ class Exporter:
     def _tensor(self, source: Callable[[], Tensor]) -> str:
         initializers = self._model.graph.initializer
         initializers.append(numpy_helper.from_array(source().detach().cpu().numpy(), f"tensor_{len(initializers)}"))
-        self._sources.append((initializers[-1], source))
+        initializers[-1].ClearField("raw_data")
+        self._sources.append(source)
         return initializers[-1].name
 
     def _constant(self, value: object) -> str:
