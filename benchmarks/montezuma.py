@@ -66,9 +66,8 @@ def main(steps="1M", seeds="0,1,2"):
             folder = train(name, seed, arguments, env={**os.environ, PLACES: str(record)})
             places, games = set(record.read_text().splitlines()), rows(folder / "episodes.jsonl")
             rooms, rewarded = {place.split()[0] for place in places}, sum(game["score"] > 0 for game in games)
-            lines.append(
-                (seed, flag == "--rnd", summary(folder)["steps"], len(rooms), len(places), len(games), rewarded)
-            )
+            played = summary(folder)["steps"]
+            lines.append((seed, flag == "--rnd", played, len(rooms), len(places), len(games), rewarded))
             print(*lines[-1])
     write_results("montezuma", ["seed", "rnd", "steps", "rooms", "positions", "games", "games_with_reward"], lines)
 

@@ -20,7 +20,8 @@ from playfield_policy_server.sampling import choose
 MAX_BATCH = 16
 """Larger batches fall out of the CPU's cache and run slower."""
 
-_WORTH_A_THREAD = 4
+# Every batch reads all the weights, so a few rows cost nearly as much as this many.
+_WORTH_A_THREAD = 8
 
 
 class Choices(NamedTuple):
@@ -100,17 +101,18 @@ class Batcher:
         while waiting := sum(self._waiting):
             idle = self._threads - self._running
             # One full batch may stand behind each thread, so that none idles while the loop is busy.
-            if idle <= (-self._threads if waiting >= MAX_BATCH else 0):
+            full = idle <= (-self._threads if waiting >= MAX_BATCH else 0)
+            if full or (self._running and waiting < _WORTH_A_THREAD):
                 return
             pieces = self._gather(min(MAX_BATCH, max(_WORTH_A_THREAD, -(-waiting // max(idle, 1)))))
             if not pieces:
                 return
-            # A little work is done sooner here than handed to a thread. But the loop must stay mostly free, or an
+            # A little work is done sooner here than handed to a thread. But the loop must get some rest, or an
             # overload would pile up inside gRPC, where nothing refuses it.
             began, little = time.perf_counter(), MAX_BATCH if self._threads == 1 else _WORTH_A_THREAD
             if waiting <= little and not self._running and began >= self._rested_at:
                 self._finish(pieces, self._compute(pieces))
-                self._rested_at = 2 * time.perf_counter() - began
+                self._rested_at = began + 1.3 * (time.perf_counter() - began)
                 if self._queue:
                     self._schedule()
                 return
