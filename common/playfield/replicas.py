@@ -126,3 +126,5 @@ class Replicas:
     async def close(self) -> None:
         for endpoint in self._endpoints:
             await endpoint.connection.close()
+        # The streams just cancelled still report back, and gRPC logs an error if this loop has closed by then.
+        await asyncio.sleep(0.01)
