@@ -1,6 +1,5 @@
 """The three services as child processes on loopback."""
 
-import os
 import queue
 from collections.abc import Callable
 
@@ -16,9 +15,7 @@ class LocalServices:
         cores = usable_cores()
         # Chosen up front, so that the children can start at once and a restarted one is found where it was.
         trainer, policy = (f"127.0.0.1:{port}" for port in free_ports(2))
-        # A synchronous learner has the machine to itself while it runs. An overlapping one shares it with emulators.
-        threads = max(1, cores // 2) if plan.config.learn.max_lag else cores
-        variables = run_variables() | {"OMP_NUM_THREADS": os.getenv("OMP_NUM_THREADS") or str(threads)}
+        variables = run_variables()
         commands = {
             "trainer": trainer_arguments(plan, trainer),
             "policy server": server_arguments(trainer, policy, max(1, cores // 4)),

@@ -128,10 +128,13 @@ class RayServices:
             "RANK": self._learners.index(slot),
             "MASTER_ADDR": head.host,
             "MASTER_PORT": self._team_port,
-            "OMP_NUM_THREADS": self._threads,
         }
         variables = self._variables | {name: str(value) for name, value in team.items()}
-        return Order(trainer_arguments(self._plan, trainer), variables, self._certificate(head.host))
+        return Order(
+            [*trainer_arguments(self._plan, trainer), f"--threads={self._threads}"],
+            variables,
+            self._certificate(head.host),
+        )
 
     def _hear(self, slot: _Slot) -> Report | None:
         """Never waits: an actor on a lost node has nothing to say until Ray has started it elsewhere."""

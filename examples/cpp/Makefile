@@ -7,4 +7,4 @@ $(BUILD)/replay: replay.cc $(PROTOS)/playfield/v1/spec.proto $(PROTOS)/playfield
 	mkdir -p $(BUILD)
 	protoc -I $(PROTOS) --cpp_out=$(BUILD) --grpc_out=$(BUILD) --plugin=protoc-gen-grpc=$$(command -v grpc_cpp_plugin) \
 		$(filter %.proto,$^)
-	cat $(STUBS) replay.cc | $(CXX) -std=c++17 -I $(BUILD) -o $@ -x c++ - $$(pkg-config --cflags --libs grpc++ protobuf)
+	$(CXX) -std=c++17 -I $(BUILD) -o $@ replay.cc $(STUBS) $$(pkg-config --cflags --libs grpc++ protobuf)

@@ -1,13 +1,13 @@
 // Catch: a game that exists only in this file, and is learned through Play. Random play scores about 1 of 5.
 //
-//   playfield trainer catch --actions left,stay,right --frame-height 40 --frame-width 40 --target-score 4.8
+//   playfield trainer --config catch.toml
 //   playfield serve --trainer 127.0.0.1:50050
 //   npm install && node catch.js 127.0.0.1:50051
 import { fileURLToPath } from "node:url";
 import grpc from "@grpc/grpc-js";
 import loader from "@grpc/proto-loader";
 
-const CELLS = 5, CELL_PIXELS = 16, SIZE = CELLS * CELL_PIXELS, BALLS = 5, PLAYERS = 32;
+const CELLS = 4, CELL_PIXELS = 20, SIZE = CELLS * CELL_PIXELS, BALLS = 5, PLAYERS = 16;
 const MOVES = { left: -1, stay: 0, right: 1 };
 
 class Catch {
@@ -71,8 +71,8 @@ await Promise.all(Array.from({ length: PLAYERS }, async () => {
     try {
       const result = await playGame();
       [finished, failures] = [result.finished, 0];
-      if (scores.push(result.score) === 100) {
-        console.log(`mean of 100 games: ${scores.splice(0).reduce((a, b) => a + b) / 100}`);
+      if (scores.push(result.score) === 50) {
+        console.log(`mean of 50 games: ${scores.splice(0).reduce((a, b) => a + b) / 50}`);
       }
     } catch (error) {
       if (error.code !== grpc.status.UNAVAILABLE || ++failures > 60) throw error;

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.support.balancers import Fleet
-from tests.support.processes import PONG, ROOT, needs
+from tests.support.processes import PONG, ROOT, needs, summary
 
 EXAMPLES = ROOT / "examples"
 RECORDED = EXAMPLES / "recorded"
@@ -37,13 +37,14 @@ def test_the_node_game_is_learned_through_play(playfield, tmp_path):
     subprocess.run([needs("npm"), "install", "--no-audit", "--no-fund"], cwd=EXAMPLES / "node", check=True)
     tokens = {"PLAYFIELD_POLICY_TOKEN": "may-act", "PLAYFIELD_TRAINER_TOKEN": "may-train"}
     documented = re.search(r"playfield (trainer .*)", (EXAMPLES / "node" / "catch.js").read_text())[1].split()
-    trainer = playfield(*documented, "--listen=127.0.0.1:0", "--run-dir", tmp_path, env=tokens)
+    trainer = playfield(*documented, "--listen=127.0.0.1:0", "--run-dir", tmp_path, env=tokens, cwd=EXAMPLES / "node")
     server = playfield.serve("--trainer", trainer.address, env=tokens)
     game = playfield.start([needs("node"), EXAMPLES / "node" / "catch.js", server.address], env=tokens)
     assert (game.wait(170), trainer.wait()) == (0, 0), game.output
     means = [float(mean) for mean in re.findall(r"games: (\S+)", game.output)]
-    assert means[0] < 2
-    assert means[-1] > 4
+    assert means[0] < 2.5
+    assert means[-1] > 3.5
+    assert summary(tmp_path)["score"] >= 4.8
 
 
 def test_the_cpp_example_reproduces_the_recording(address, tmp_path):

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
+from playfield.cores import usable_cores
 from playfield.errors import InvalidArgument, PlayfieldError
 from playfield.rollout import Rollout
 from playfield.spec import GameSpec, PolicySpec
@@ -39,8 +40,9 @@ class Learner(nn.Module):
     def __init__(self, game: GameSpec, config: Config) -> None:
         super().__init__()
         self._run, self._settings = config.run, config.learn
-        if config.run.threads:
-            torch.set_num_threads(config.run.threads)
+        # A synchronous learner has the machine to itself while it runs. One that overlaps may share it with emulators,
+        # and its threads wait for each other at every operation, so one without a core stalls them all.
+        torch.set_num_threads(config.run.threads or max(1, usable_cores() // (2 if config.learn.max_lag else 1)))
         device, dtype = choose_hardware(config.run)
         self.hardware = f"{device}, {str(dtype).removeprefix('torch.')}"
         torch.manual_seed(config.run.seed)

@@ -23,7 +23,9 @@ class RunSettings:
     device: Literal["auto", "cpu", "cuda"] = setting("auto", "where to learn; auto is CUDA when present")
     precision: Literal["auto", "float32", "bfloat16"] = setting("auto", "auto is bfloat16 where the hardware has it")
     envs: int = setting(0, "emulators that each env client runs by default; 0 means batch_rollouts", low=0, high=4096)
-    threads: int = setting(0, "CPU threads of the learner; 0 chooses", low=0, high=1024)
+    threads: int = setting(
+        0, "CPU threads of the learner; 0 is half the cores, or all if max_lag is 0", low=0, high=1024
+    )
 
 
 @dataclass(frozen=True)
