@@ -6,6 +6,7 @@ The server is pinned to one core and the callers to the others. Linux only.
 """
 
 import asyncio
+import gc
 import os
 import sys
 import time
@@ -31,6 +32,7 @@ async def timed(call):
 async def run(address, sessions):
     ale, frames, rng = bare_emulator("pong"), observations(512), np.random.default_rng(0)
     screens = [hold(ale, code)[1] for code in rng.choice([0, 3, 4], 512)]
+    gc.freeze()
     async with AsyncPolicyClient(address) as client:
         acts, plays, session = [], [], client.play()
         for _ in range(6):

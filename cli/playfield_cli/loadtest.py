@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import itertools
 import json
 import time
@@ -41,6 +42,8 @@ def real_observations(game: GameSpec, count: int) -> Pixels:
 
 
 async def measure(client: AsyncPolicyClient, observations: Pixels, load: Load) -> dict[str, Any]:
+    # Or our own collector's pauses would be charged to the server.
+    gc.freeze()
     starts = itertools.cycle(range(len(observations) - load.batch + 1))
     latencies: list[float] = []
     failures: Counter[str] = Counter()

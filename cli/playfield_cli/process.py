@@ -2,6 +2,7 @@
 
 import asyncio
 import ctypes
+import gc
 import os
 import platform
 import signal
@@ -69,4 +70,6 @@ def run_service(service: Callable[[asyncio.Event, asyncio.Event], Coroutine[Any,
         await service(stop, hurry)
 
     die_with_launcher()
+    # A full collection would otherwise walk every imported module, and stall all callers for tens of milliseconds.
+    gc.freeze()
     uvloop.run(run())
