@@ -1,5 +1,6 @@
 """The serving side of gRPC: listening safely, checking tokens, and errors turned into statuses."""
 
+import asyncio
 import functools
 import hmac
 import logging
@@ -21,6 +22,7 @@ S = TypeVar("S")
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
 
+_REFUSAL_SECONDS = 0.05
 _OPTIONS = [
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     # On by default, it would let a second server take the same port without an error.
@@ -67,6 +69,8 @@ class _TokenCheck(grpc.aio.ServerInterceptor):
         self._token = token
 
         async def refuse(requests: object, context: Context) -> NoReturn:
+            # gRPC resets a stream that is refused before its request has ended, and HAProxy then loses the status.
+            await asyncio.sleep(_REFUSAL_SECONDS)
             await context.abort(
                 grpc.StatusCode.UNAUTHENTICATED, f"missing or wrong token; set {token_variable(service)}"
             )

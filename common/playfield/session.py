@@ -129,9 +129,12 @@ class AsyncSession:
 
         async def send(endpoint: Endpoint, attempt: int) -> pb.PlayResponse:
             if not self._open:
-                self._open = endpoint, endpoint.stub.Play(metadata=endpoint.connection.metadata + self._metadata)
                 del request.history[:]
                 request.history.extend(history)
+                # As with Act, a proxy can time a unary call out. And HAProxy passes on its status, but not a stream's.
+                if attempt and not self._training:
+                    return await endpoint.stub.PlayOnce(request, metadata=endpoint.connection.metadata)
+                self._open = endpoint, endpoint.stub.Play(metadata=endpoint.connection.metadata + self._metadata)
             try:
                 reply: pb.PlayResponse = await exchange(self._open[1], request)
             except BaseException:

@@ -27,11 +27,9 @@ TRAINER_METHODS = [
 
 def refused(channel, method, token):
     """Every call shape looks the same on the wire."""
-    call = channel.stream_stream(method)(
-        iter([b""]), metadata=[("authorization", f"Bearer {token}")] if token else [], timeout=30
-    )
+    metadata = [("authorization", f"Bearer {token}")] if token else []
     try:
-        next(call)
+        next(channel.unary_stream(method)(b"", metadata=metadata, timeout=30))
     except grpc.RpcError as error:
         return error.code() == grpc.StatusCode.UNAUTHENTICATED
     return False
@@ -59,6 +57,8 @@ def test_the_policy_token_is_needed_on_every_method(playfield, balancer, monkeyp
         assert health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest()).status == 1
     with PolicyClient(fleet.address, token="wrong", **fleet.options) as client, pytest.raises(Unauthenticated):
         client.act(observations(1))
+    with PolicyClient(fleet.address, **fleet.options) as client, pytest.raises(PlayfieldError, match="plays pong"):
+        client.play("breakout").step(observations(1)[0, 0])
     assert not any("may-ac" in replica.output for replica in fleet.replicas)
 
 
