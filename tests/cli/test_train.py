@@ -176,13 +176,13 @@ def test_dead_children_are_restarted_and_none_outlives_a_killed_launcher(playfie
         wait_for(lambda steps=steps: summary(tmp_path)["steps"] > steps + 3000)
         os.kill(launcher.children()[victim], signal.SIGKILL)
     launcher.expect(r"(?s)(was killed by signal 9; restarting it.*){3}resuming")
-    wait_for(lambda: summary(tmp_path)["steps"] == 0)
-    wait_for(lambda: summary(tmp_path)["steps"] > 0)
+    steps = summary(tmp_path)["steps"]
+    wait_for(lambda: summary(tmp_path)["steps"] > steps + 1000)
     children = launcher.children()
     assert len(children) == 3
     launcher.signal(signal.SIGKILL)
     wait_for(lambda: not any(map(alive, children.values())), 15)
-    assert load_checkpoint(tmp_path).progress.steps > 0
+    assert load_checkpoint(tmp_path).progress.steps > steps
 
 
 def test_restarts_are_bounded(playfield, tmp_path):

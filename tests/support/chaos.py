@@ -3,9 +3,9 @@
 import contextlib
 import hashlib
 import json
+import os
 import random
 import threading
-import time
 from collections import Counter
 
 import grpc
@@ -52,11 +52,17 @@ def train_in_chaos(processes, folder, training, client_options, seed, steps_betw
         running[name].wait()
         kills[label] += 1
 
-    def mid_checkpoint():
-        # Too brief for `wait_for` to see.
-        deadline = time.monotonic() + 60
-        while not any(folder.glob("checkpoints/.*.partial")):
-            assert time.monotonic() < deadline
+    def kill_in_a_checkpoint(steps):
+        """A trainer checkpoints as it starts. A pipe in the place of that file holds it half-way through."""
+        partial = folder / "checkpoints" / f".step-{steps:015d}.npz.partial"
+        partial.unlink(missing_ok=True)
+        os.mkfifo(partial)
+        with os.fdopen(os.open(partial, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as pipe:
+            trainer = running["trainer"] = processes(*commands["trainer"])
+            written = wait_for(lambda: pipe.read(4096) or (trainer.popen.poll() is not None and b"finished"))
+            kill("trainer", "trainer in a checkpoint")
+        partial.unlink()
+        partial.write_bytes(written)
 
     while True:
         goal = summary(folder)["steps"] + steps_between_kills
@@ -73,12 +79,7 @@ def train_in_chaos(processes, folder, training, client_options, seed, steps_betw
             most_lost = max(most_lost, summary(folder)["wall_seconds"] - saved.wall_seconds)
             if summary(folder)["finished"]:
                 break
-            # A trainer checkpoints as it starts, so the next is killed in the middle of that.
-            for partial in folder.glob("checkpoints/.*.partial"):
-                partial.unlink()
-            running[name] = processes(*commands[name])
-            mid_checkpoint()
-            kill(name, "trainer in a checkpoint")
+            kill_in_a_checkpoint(saved.steps)
             (folder / "summary.json").unlink()
         running[name] = processes(*commands[name])
 
