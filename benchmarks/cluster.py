@@ -86,7 +86,7 @@ def delay(_, folder):
 
 
 def chaos(processes, folder):
-    kills, most_lost = train_in_chaos(processes, folder, ["pong", "--target-score=18", "--envs=16"], [], 0, 40_000)
+    kills, most_lost = train_in_chaos(processes, folder, ["pong", "--target-score=18", "--envs=16"], [], 0, 40_000, 100)
     print("score {score} at step {steps:,}, after {wall_seconds:.0f} s of training".format(**summary(folder)))
     print(f"kills: {dict(kills)}; the most that one lost: {most_lost:.1f} s")
 

@@ -33,7 +33,7 @@ def test_training_across_hosts_learns_and_heals(playfield, tmp_path):
 
 def test_chaos(playfield, tmp_path):
     training = ["tests.support.toys:Tagged-v0", *TOY[1:], "--steps=30000", "--envs=16"]
-    kills, most_lost = train_in_chaos(playfield, tmp_path, training, ["--import=tests.support.toys"], 22, 3000)
+    kills, most_lost = train_in_chaos(playfield, tmp_path, training, ["--import=tests.support.toys"], 22, 3000, 1)
     assert kills.keys() == {"client", "replica", "trainer", "trainer in a checkpoint"}
     assert most_lost <= 30
     assert summary(tmp_path)["score"] > 7

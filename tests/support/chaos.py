@@ -29,8 +29,8 @@ def _watch(address, published, done):
                     published.append((version, hashlib.sha256(model.graph.SerializeToString()).hexdigest()))
 
 
-def train_in_chaos(processes, folder, training, client_options, seed, steps_between_kills):
-    """Kills in shuffled rounds until the run is finished. Returns the kills, and the most seconds that one lost."""
+def train_in_chaos(processes, folder, training, client_options, seed, steps_between_kills, rounds):
+    """Each round kills every process once, in shuffled order. Returns the kills, and the most seconds that one lost."""
     trainer, policies = free_address(), [free_address(), free_address()]
     client = ["env", "--trainer", trainer, "--policy", ",".join(policies), "--processes=1", *client_options]
     commands = {
@@ -45,7 +45,8 @@ def train_in_chaos(processes, folder, training, client_options, seed, steps_betw
     published, done = [], threading.Event()
     threading.Thread(target=_watch, args=(trainer, published, done), daemon=True).start()
     processes.callback(done.set)
-    rng, kills, most_lost, victims = random.Random(seed), Counter(), 0.0, []
+    rng, kills, most_lost = random.Random(seed), Counter(), 0.0
+    victims = [name for _ in range(rounds) for name in rng.sample(list(commands), len(commands))]
 
     def kill(name, label):
         running[name].popen.kill()
@@ -71,7 +72,8 @@ def train_in_chaos(processes, folder, training, client_options, seed, steps_betw
             is True
         ):
             break
-        victims = victims or rng.sample(list(commands), len(commands))
+        if not victims:
+            continue
         name = victims.pop()
         kill(name, name.split()[0])
         if name == "trainer":
