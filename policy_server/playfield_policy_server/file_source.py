@@ -101,6 +101,9 @@ class FileSource:
             folder = candidates[0].path.parent
             candidates = [files.get(entry.chosen) or _File.at(name, entry.chosen, folder / f"{entry.chosen}.onnx")]
         serving = self._current[name][0] if name in self._current else None
+        if serving and entry.chosen == "":
+            # `echo 3 > current` empties the file before it writes. That moment must not undo a rollback.
+            return candidates
         for file in candidates:
             if file == serving:
                 break

@@ -16,6 +16,7 @@ class Entry(NamedTuple):
     files: dict[str, Path]
     """By revision, oldest first. A file with no revision in its name is under ""."""
     chosen: str | None = None
+    """What the file `current` says, if there is one."""
 
 
 def _visible(folder: Path, pattern: str) -> list[Path]:
@@ -32,8 +33,8 @@ def _entry(folder: Path) -> Entry:
     files = {path.stem: path for path in _visible(folder, "*.onnx")}
     files |= {path.parent.name: path for path in _visible(folder, "*/model.onnx")}
     choice = folder / "current"
-    chosen = choice.read_text(encoding="utf-8-sig", errors="replace").strip() if choice.is_file() else ""
-    return Entry({name: files[name] for name in sorted(files, key=_natural)}, chosen.removesuffix(".onnx") or None)
+    chosen = choice.read_text("utf-8-sig", "replace").strip().removesuffix(".onnx") if choice.is_file() else None
+    return Entry({name: files[name] for name in sorted(files, key=_natural)}, chosen)
 
 
 def scan(path: Path) -> dict[str, Entry]:

@@ -110,6 +110,10 @@ def test_revisions_pinning_and_rolling_back(playfield, tmp_path):
     wait_for(lambda: action(policy="pong") == 4)
     (pong / "current").write_text("1\r\n", encoding="utf-8-sig")
     wait_for(lambda: action(policy="pong") == 1)
+    (pong / "current").write_text("")
+    (tmp_path / "bricks.onnx").write_bytes(always(2, game("breakout")))
+    wait_for(lambda: action(policy="bricks") == 2)
+    assert action(policy="pong") == 1
     (pong / "current").write_text("3")
     server.expect("3.onnx: No such file")
     assert action(policy="pong") == 1
