@@ -41,7 +41,9 @@ def _parser(name: str, command: Command) -> _Parser:
         argument_default=argparse.SUPPRESS,
     )
     if positional:
-        parser.add_argument(positional, nargs="?", metavar=positional.upper(), help=about)
+        parser.add_argument(
+            positional, nargs="*" if positional == "paths" else "?", metavar=positional.upper(), help=about
+        )
     added = {positional}
     for group in command.groups:
         section = parser.add_argument_group((group.__doc__ or "").rstrip("."))
@@ -77,6 +79,8 @@ def parse_command_line(arguments: Sequence[str]) -> tuple[Command, dict[str, Any
     if extras and "game" in given and GROUPS[0] in command.groups:
         # `playfield train space invaders`
         given["game"] = " ".join([given["game"], *extras])
+    elif extras and "paths" in given:
+        given["paths"] += extras
     elif extras:
         raise InvalidArgument(f"unexpected argument {extras[0]!r}; see `playfield {name} --help`")
     for key in command.required:
@@ -85,4 +89,5 @@ def parse_command_line(arguments: Sequence[str]) -> tuple[Command, dict[str, Any
                 f"{name} needs {known[key].flag if key in known else key.upper()}; see `playfield {name} --help`"
             )
     path = {"path": Path(given.pop("path")).expanduser()} if "path" in given else {}
-    return command, parse_values(given, known) | path
+    paths = {"paths": [Path(typed).expanduser() for typed in given.pop("paths")]} if "paths" in given else {}
+    return command, parse_values(given, known) | path | paths

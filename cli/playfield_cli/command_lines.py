@@ -9,7 +9,7 @@ from playfield.spec import GameSpec
 from playfield_cli import STARTED
 from playfield_cli.process import LAUNCHED_AT
 from playfield_cli.run_plan import RunPlan
-from playfield_trainer.config import GROUPS
+from playfield_trainer.config import GROUPS, Config
 
 
 def run_variables() -> dict[str, str]:
@@ -22,15 +22,19 @@ def run_variables() -> dict[str, str]:
     }
 
 
-def trainer_arguments(plan: RunPlan, listen: str) -> list[str]:
+def setting_flags(config: Config) -> list[str]:
     known = settings_of(*GROUPS)
-    flags = [
+    return [
         f"--{'' if value else 'no-'}{known[name].flag[2:]}"
         if isinstance(value, bool)
         else f"{known[name].flag}={value}"
-        for name, value in plan.config.values().items()
+        for name, value in config.values().items()
         if name != "game"
     ]
+
+
+def trainer_arguments(plan: RunPlan, listen: str) -> list[str]:
+    flags = setting_flags(plan.config)
     return ["trainer", plan.config.run.game, f"--listen={listen}", f"--run-dir={plan.path}", *flags]
 
 

@@ -53,6 +53,20 @@ COMMANDS = {
         (EvalSettings, cli.Video, *_CALLER),
         ("path", "a policy file or a run directory; or use --policy"),
     ),
+    "study": Command(
+        "train games x variants x seeds",
+        "study.command:study",
+        (cli.Studying,),
+        ("path", "a study file, in TOML"),
+        required=("path",),
+    ),
+    "report": Command(
+        "write a page that compares runs",
+        "report.command:report",
+        (cli.Reporting, cli.Imports),
+        ("paths", "the directories of runs or studies; the first is the baseline"),
+        required=("paths", "out"),
+    ),
     "export": Command(
         "write a run's policy to a file",
         "policy_files:export",

@@ -16,7 +16,7 @@ from playfield.errors import InvalidArgument
 from playfield.security import ClientSecurity, ServerSecurity, Service
 from playfield.settings import build
 from playfield.spec import GameSpec, PolicySpec
-from playfield_cli.process import keep_freed_memory
+from playfield_cli.process import die_with_launcher, keep_freed_memory
 from playfield_env_client.evaluation import Game, evaluation_game, play_games
 from playfield_env_client.gym_games import import_module
 from playfield_env_client.scores import human_normalized, mean_interval
@@ -43,6 +43,7 @@ async def serving(path: Path, **options: Any) -> AsyncIterator[AsyncPolicyClient
 def evaluate(values: Mapping[str, Any]) -> None:
     if ("path" in values) == ("policy" in values):
         raise InvalidArgument("eval needs either a policy file or run directory, or --policy HOST:PORT")
+    die_with_launcher()
     keep_freed_memory(32)
     settings, video = build(EvalSettings, values), values.get("video")
     if video:

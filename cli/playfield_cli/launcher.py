@@ -3,16 +3,17 @@
 import json
 import queue
 from collections.abc import Callable, Mapping
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Protocol
 
-from playfield.errors import InvalidArgument, PlayfieldError
+from playfield.errors import InvalidArgument
 from playfield.settings import build, settings_of
 from playfield.spec import GameSpec
+from playfield_cli.cpu_time import CpuMeter
+from playfield_cli.extras import require_extra
 from playfield_cli.live_view import open_view
 from playfield_cli.local_services import LocalServices
-from playfield_cli.process import catch_interrupts
+from playfield_cli.process import catch_interrupts, die_with_launcher
 from playfield_cli.run_plan import RunPlan, plan_run
 from playfield_cli.settings import Cluster
 from playfield_env_client.games import game_spec
@@ -48,8 +49,8 @@ class _Summary:
 
 def _cluster(values: Mapping[str, Any]) -> Cluster:
     cluster = build(Cluster, values)
-    if cluster.ray and not (find_spec("ray") and find_spec("trustme")):
-        raise PlayfieldError("--ray needs the ray extra; in a Playfield checkout, run: pip install '.[train,ray]'")
+    if cluster.ray:
+        require_extra("ray", "--ray")
     for name in () if cluster.ray else sorted(values.keys() & settings_of(Cluster).keys()):
         raise InvalidArgument(f"{name} is not used without --ray; leave it out")
     return cluster
@@ -64,6 +65,7 @@ def _start(plan: RunPlan, game: GameSpec, cluster: Cluster, lines: queue.SimpleQ
 
 
 def train(values: Mapping[str, Any]) -> None:
+    die_with_launcher()
     cluster = _cluster(values)
     plan = plan_run(values, cluster.env_clients)
     run = plan.config.run
@@ -73,7 +75,7 @@ def train(values: Mapping[str, Any]) -> None:
         )
     game = game_spec(run.game, plan.config.game)
     RunDir(plan.path).close()
-    summary = _Summary(plan.path / SUMMARY)
+    summary, meter = _Summary(plan.path / SUMMARY), CpuMeter(plan.path)
     lines: queue.SimpleQueue[str] = queue.SimpleQueue()
     lines.put(f"{game}\n{plan.config.algorithm} ({run.preset}), seed {run.seed}, in {plan.path}")
 
@@ -84,6 +86,8 @@ def train(values: Mapping[str, Any]) -> None:
                 view.show(summary.read())
         finally:
             services.stop()
+            if not cluster.ray:
+                meter.save()
             view.show(summary.read(), last=True)
 
     if not summary.finished():

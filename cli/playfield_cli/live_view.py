@@ -23,21 +23,21 @@ _BLOCKS = " ▁▂▃▄▅▆▇█"
 _CURVE_ROWS, _WIDTH = 6, 72
 
 
-def _clock(seconds: float) -> str:
+def clock(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))
 
 
 def _facts(summary: Mapping[str, Any]) -> tuple[str, str]:
     steps, total, rate = summary["steps"], summary["total_steps"], summary["recent_steps_per_second"]
     score = "no game finished yet" if summary["score"] is None else f"score {summary['score']:,.1f}"
-    progress = f"step {steps:,} of {total:,}, {score}, {_clock(summary['wall_seconds'])} in"
+    progress = f"step {steps:,} of {total:,}, {score}, {clock(summary['wall_seconds'])} in"
     if summary["finished"]:
         return progress, f"{summary['steps_per_second']:,.0f} steps/s overall"
     if not rate:
         return progress, "starting"
     slowest = summary["slowest_stage"].replace("_", " ")
     return (
-        f"{progress}, {_clock((total - steps) / rate)} left",
+        f"{progress}, {clock((total - steps) / rate)} left",
         f"{rate:,.0f} steps/s, policy lag {summary['policy_lag']:.1f}, slowest stage: {slowest}",
     )
 

@@ -45,7 +45,7 @@ class _Slot:
         return str(Address(self.report.host, self.report.port)) if self.report else ""
 
 
-def _connect(address: str) -> None:
+def connect(address: str) -> None:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     try:
         if address != "auto":
@@ -64,7 +64,7 @@ class RayServices:
         self._variables, self._authority = run_variables(), trustme.CA()
         self._certificate = functools.cache(self._issue)
         self._team_port, self._team_restarts = 0, 0
-        _connect(cluster.ray or "")
+        connect(cluster.ray or "")
 
         run, free = plan.config.run, ray.available_resources()
         self._threads = run.threads or 1

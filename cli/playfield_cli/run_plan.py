@@ -1,12 +1,12 @@
 """From what was typed to the run that it means: new, or one to resume."""
 
 from collections.abc import Mapping
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from playfield.errors import InvalidArgument, PlayfieldError
+from playfield.errors import InvalidArgument
 from playfield.settings import read_toml, settings_of
+from playfield_cli.extras import require_extra
 from playfield_env_client.games import resolve_game
 from playfield_trainer.config import GROUPS, Config, new_config, resumed_config
 from playfield_trainer.run_dir import default_run_dir, stored_settings
@@ -19,8 +19,7 @@ class RunPlan(NamedTuple):
 
 
 def plan_run(values: Mapping[str, Any], env_clients: int = 1) -> RunPlan:
-    if not (find_spec("torch") and find_spec("tensorboard")):
-        raise PlayfieldError("training needs the train extra; in a Playfield checkout, run: pip install '.[train]'")
+    require_extra("train", "training")
     from_file = read_toml(values["config"], GROUPS) if "config" in values else {}
     flags = {name: values[name] for name in settings_of(*GROUPS) if name in values}
     typed = flags.get("game") or from_file.get("game")

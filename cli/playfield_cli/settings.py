@@ -26,6 +26,24 @@ class Cluster:
 
 
 @dataclass(frozen=True)
+class Studying:
+    """Running a study."""
+
+    run_dir: Path | None = setting(None, "where its runs live; else runs/ and the file's name", metavar="DIR")
+    jobs: int = setting(0, "runs at a time; 0 means one for every two cores", low=0, high=4096)
+    ray: str | None = setting(None, "spread the runs over this Ray cluster, or auto", metavar="ADDRESS")
+    check: bool = setting(False, "check the file and list the runs that are left, without starting any")
+
+
+@dataclass(frozen=True)
+class Reporting:
+    """The report."""
+
+    out: Path | None = setting(None, "the page to write; its CSV files go beside it", metavar="FILE.html")
+    video_seconds: int = setting(20, "gameplay to show of each game; 0 shows none", low=0, high=600)
+
+
+@dataclass(frozen=True)
 class TrainerListen:
     """Listening."""
 

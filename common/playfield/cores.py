@@ -6,10 +6,14 @@ import os
 import sys
 from pathlib import Path
 
+CORES_VARIABLE = "PLAYFIELD_CORES"
+"""Set by a study, whose runs share the machine."""
+
 
 def usable_cores() -> int:
     """A container's CPU quota counts too: threads beyond it are throttled, which shows as latency."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    cores = min(cores, int(os.getenv(CORES_VARIABLE, cores)))
     with contextlib.suppress(OSError, ValueError):
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
         return min(cores, math.ceil(quota / period))

@@ -7,7 +7,7 @@ import re
 import tomllib
 import types
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -107,13 +107,20 @@ def parse_values(values: Mapping[str, object], known: Mapping[str, Setting]) -> 
     return parsed
 
 
-def read_toml(path: Path, groups: Iterable[type]) -> dict[str, Any]:
+@contextlib.contextmanager
+def reading_toml(path: Path) -> Iterator[dict[str, Any]]:
+    """Whatever is found wrong within the block is reported with the file's name."""
     try:
-        return parse_values(tomllib.loads(path.read_text(encoding="utf-8-sig")), settings_of(*groups))
+        yield tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise InvalidArgument(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except (tomllib.TOMLDecodeError, InvalidArgument) as error:
         raise InvalidArgument(f"{path}: {error}") from None
+
+
+def read_toml(path: Path, groups: Iterable[type]) -> dict[str, Any]:
+    with reading_toml(path) as table:
+        return parse_values(table, settings_of(*groups))
 
 
 def build(group: type[T], values: Mapping[str, Any]) -> T:

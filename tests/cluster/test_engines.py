@@ -12,6 +12,7 @@ import pytest
 from playfield_trainer.checkpoints import load_checkpoint
 from tests.support.hosts import Hosts
 from tests.support.processes import PLAYFIELD, TOY, free_address, refusal, summary, wait_for
+from tests.support.toys import toy_study
 
 BIN = Path(sys.executable).parent
 
@@ -62,7 +63,7 @@ def test_a_trainer_under_torchrun(playfield, tmp_path):
     assert summary(tmp_path)["score"] >= 7
 
 
-def test_a_ray_cluster_loses_its_worker_node_and_finishes(playfield, tmp_path):
+def test_a_ray_cluster_runs_a_study_and_outlasts_its_worker_node(playfield, tmp_path):
     hosts, scratch = Hosts(playfield, "head", "worker"), tempfile.mkdtemp()
     playfield.callback(shutil.rmtree, scratch, ignore_errors=True)
     address = f"{hosts.addresses['head']}:6379"
@@ -84,9 +85,17 @@ def test_a_ray_cluster_loses_its_worker_node_and_finishes(playfield, tmp_path):
     assert too_large.wait() == 2
     assert "has 10 CPUs free, and this run needs 22" in too_large.output
 
+    runs = Path(scratch, "study")
+    toy = toy_study(Path(scratch), frames=1024, seeds=[0, 1, 2], eval_games=1)
+    study = hosts.playfield("head", "study", toy, "--ray", address, "--run-dir", runs, env=quick)
+    assert study.wait() == 0, study.output
+    assert [load_checkpoint(run).progress.steps for run in runs.glob("match-*")] == [1024] * 3
+    assert len(list(runs.glob("*/evaluation.json"))) == 3
+
+    carried = hosts.bytes_carried("worker")
     launcher = train("--env-clients=2", "--learners=2", "--steps=24000")
     wait_for(lambda: summary(tmp_path)["steps"] > 2000 or launcher.popen.poll(), 120)
-    assert hosts.bytes_carried("worker") > 200_000, launcher.output
+    assert hosts.bytes_carried("worker") > carried + 200_000, launcher.output
     hosts.kill("worker")
     assert launcher.wait() == 0, launcher.output
     assert "Ray has restarted the" in launcher.output

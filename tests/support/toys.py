@@ -2,11 +2,17 @@
 
 import gymnasium
 import numpy as np
+import tomli_w
 from gymnasium.spaces import Box, Discrete
 
 SIZE = 36
 MATCH, LOCK = "tests.support.toys:Match-v0", "tests.support.toys:Lock-v0"
 SMALL = {"frame_height": SIZE, "frame_width": SIZE, "stack": 1}
+
+
+def toy_study(folder, **keys):
+    (path := folder / "toy.toml").write_text(tomli_w.dumps({"games": [MATCH], "settings": SMALL, **keys}))
+    return path
 
 
 class Match(gymnasium.Env):

@@ -40,7 +40,7 @@ _GROUPS_OF: dict[str, tuple[type, ...]] = {
     "dqn": (DqnSettings,),
 }
 
-_FREE_ON_RESUME = {"steps", "target_score", "device", "precision", "envs", "threads"}
+FREE_ON_RESUME = {"steps", "target_score", "device", "precision", "envs", "threads"}
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def resumed_config(given: Mapping[str, Any], stored: Mapping[str, Any], run_dir:
     changes = [
         f"{name} = {stored[name]}, not {value}"
         for name, value in given.items()
-        if name not in _FREE_ON_RESUME and stored.get(name, value) != value
+        if name not in FREE_ON_RESUME and stored.get(name, value) != value
     ]
     if changes:
         raise InvalidArgument(

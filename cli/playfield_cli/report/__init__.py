@@ -1,0 +1,1 @@
+"""`playfield report`: runs and studies as one page, and as CSV files."""

@@ -1,0 +1,148 @@
+"""Which runs are compared, on what score, and the tables that follow."""
+
+import statistics
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from playfield_cli.report.estimates import Estimate, contrast, interquartile_mean
+from playfield_cli.report.runs import Floats, Run
+from playfield_env_client.scores import human_normalized
+
+Row = dict[str, Any]
+
+ALL_GAMES = "all games"
+_CURVE_POINTS = 100
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    listed = list(values)
+    return None if None in listed else statistics.fmean(value for value in listed if value is not None)
+
+
+class Comparison:
+    """Each game's runs are compared at the frames of its shortest finished run. The first variant is the baseline."""
+
+    def __init__(self, runs: Sequence[Run]) -> None:
+        self.runs = runs
+        self.games = list(dict.fromkeys(run.game for run in runs))
+        self.variants = {run.variant: run.parts for run in runs}
+        self.baseline = runs[0].variant
+        self.frames: dict[str, int] = {}
+        self.cells: dict[tuple[str, str], list[Run]] = {}
+        """The compared runs, by game and variant."""
+        for game in self.games:
+            scored = [run for run in runs if run.game == game and run.score_at(run.frames) is not None]
+            self.frames[game] = min((run.frames for run in [r for r in scored if r.finished] or scored), default=0)
+            for variant in self.variants:
+                if cell := [r for r in scored if r.variant == variant and r.score_at(self.frames[game]) is not None]:
+                    self.cells[game, variant] = cell
+        # An evaluation is of the final policy, so it compares like with like only if the runs are of one length.
+        self.evaluated = bool(self.cells) and all(
+            run.evaluation is not None and run.frames < 1.05 * self.frames[game]
+            for (game, _), cell in self.cells.items()
+            for run in cell
+        )
+
+    def score(self, run: Run) -> float:
+        score = run.evaluation if self.evaluated else run.score_at(self.frames[run.game])
+        assert score is not None
+        return score
+
+    def _scores(self, game: str, variant: str) -> list[float]:
+        return [self.score(run) for run in self.cells[game, variant]]
+
+    def _normalized(self, game: str, variant: str) -> list[float]:
+        return [human_normalized(game, score) or 0.0 for score in self._scores(game, variant)]
+
+    def _shared_games(self, variants: Iterable[str]) -> list[str]:
+        return [game for game in self.games if all((game, variant) in self.cells for variant in variants)]
+
+    def run_rows(self) -> Iterator[Row]:
+        compared = {run.path for cell in self.cells.values() for run in cell}
+        for run in self.runs:
+            yield {
+                "game": run.game,
+                "variant": run.variant,
+                "seed": run.seed,
+                "state": "finished" if run.finished else "unfinished" if run.config else "not begun",
+                "compared": run.path in compared,
+                "frames": run.frames,
+                "wall_seconds": run.wall_seconds,
+                "cpu_seconds": run.cpu_seconds,
+                "policy_lag": run.policy_lag,
+                "training_score": run.score_at(run.frames),
+                "evaluation_score": run.evaluation,
+            }
+
+    def score_rows(self) -> Iterator[Row]:
+        for (game, variant), cell in self.cells.items():
+            scores = self._scores(game, variant)
+            yield {
+                "game": game,
+                "variant": variant,
+                "seeds": len(cell),
+                "frames": self.frames[game],
+                "score": statistics.fmean(scores),
+                "lowest": min(scores),
+                "highest": max(scores),
+                "human_normalized": human_normalized(game, statistics.fmean(scores)),
+                "cpu_seconds": _mean(run.cpu_seconds for run in cell),
+                "policy_lag": _mean(run.policy_lag for run in cell),
+            }
+
+    def aggregate_rows(self) -> Iterator[Row]:
+        """Over the games that have a human score and runs of every variant."""
+        variants = [variant for variant in self.variants if any((game, variant) in self.cells for game in self.games)]
+        games = [game for game in self._shared_games(variants) if human_normalized(game, 0) is not None]
+        for variant in variants if games else ():
+            samples = [self._normalized(game, variant) for game in games]
+            estimate = interquartile_mean(samples)
+            yield {
+                "variant": variant,
+                "games": len(games),
+                "runs": sum(map(len, samples)),
+                "above_human": sum(statistics.fmean(sample) > 1 for sample in samples),
+                "interquartile_mean": estimate.value,
+                "low": estimate.low,
+                "high": estimate.high,
+            }
+
+    def effect_rows(self) -> Iterator[Row]:
+        for variant, parts in self.variants.items():
+            if variant != self.baseline:
+                yield from self._contrasts("effect", variant, [(1, variant), (-1, self.baseline)])
+            if len(parts) == 2:
+                weights = [(1, variant), (-1, parts[0]), (-1, parts[1]), (1, self.baseline)]
+                yield from self._contrasts("interaction", variant, weights)
+
+    def _contrasts(self, kind: str, name: str, weights: Sequence[tuple[float, str]]) -> Iterator[Row]:
+        """For each game in its own points, and over all games as the mean human-normalised score."""
+        games = self._shared_games([variant for _, variant in weights])
+        estimates: dict[str, Estimate] = {
+            game: contrast([(weight, self._scores(game, variant)) for weight, variant in weights]) for game in games
+        }
+        if len(normed := [game for game in games if human_normalized(game, 0) is not None]) > 1:
+            estimates[ALL_GAMES] = contrast(
+                [(weight / len(normed), self._normalized(game, of)) for game in normed for weight, of in weights]
+            )
+        for game, (value, low, high) in estimates.items():
+            row = {"kind": kind, "variant": name, "game": game, "difference": value, "low": low, "high": high}
+            yield row | {"verdict": estimates[game].verdict}
+
+    def curve(self, game: str, variant: str, axis: str) -> Mapping[str, Floats]:
+        """Over the span that every seed has a score for."""
+        cell = self.cells[game, variant]
+        places = np.linspace(0, min(getattr(run, axis) for run in cell), _CURVE_POINTS + 1)
+        scores = np.array([run.scores_at(axis, places) for run in cell])
+        known = ~np.isnan(scores).any(0)
+        places, scores = places[known], scores[:, known]
+        return {"at": places, "score": scores.mean(0), "lowest": scores.min(0), "highest": scores.max(0)}
+
+    def curve_rows(self) -> Iterator[Row]:
+        for game, variant in self.cells:
+            for axis in ("frames", "wall_seconds"):
+                curve = self.curve(game, variant, axis)
+                for point in zip(*curve.values(), strict=True):
+                    yield {"game": game, "variant": variant, "axis": axis, **dict(zip(curve, point, strict=True))}

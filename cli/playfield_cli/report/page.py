@@ -1,0 +1,58 @@
+"""The report's page. Everything that it shows is inside it."""
+
+import base64
+from collections.abc import Iterator, Mapping
+from importlib import resources
+
+import jinja2
+
+from playfield_cli.report import plots
+from playfield_cli.report.comparison import ALL_GAMES, Comparison, Row
+from playfield_cli.report.runs import Run, changes, describe
+
+
+def _number(value: float | None, digits: int | None = None, sign: str = "") -> str:
+    if value is None:
+        return "n/a"
+    return f"{value:{sign},.{(0 if abs(value) >= 1000 else 1) if digits is None else digits}f}"
+
+
+def _percent(value: float | None, sign: str = "") -> str:
+    return "n/a" if value is None else f"{value:{sign},.0%}"
+
+
+def _data_url(data: bytes, kind: str = "image/svg+xml") -> str:
+    return f"data:{kind};base64,{base64.b64encode(data).decode()}"
+
+
+def _videos(comparison: Comparison, seconds: int) -> Iterator[tuple[Run, bytes]]:
+    for game in comparison.games if seconds else ():
+        from playfield_cli.report.gameplay import record
+
+        runs = [run for (of, _), cell in comparison.cells.items() if of == game for run in cell]
+        if runs and (video := record(best := max(runs, key=comparison.score), seconds)):
+            yield best, video
+
+
+def _variant_settings(comparison: Comparison) -> dict[str, str]:
+    """How each variant differs from the baseline, on the first game that has both."""
+    configs = {(run.game, run.variant): run.config for run in comparison.runs if run.config}
+    return {
+        variant: describe(changes(config, configs[game, comparison.baseline]))
+        for (game, variant), config in configs.items()
+        if variant != comparison.baseline and (game, comparison.baseline) in configs
+    }
+
+
+def render(title: str, comparison: Comparison, tables: Mapping[str, list[Row]], video_seconds: int) -> str:
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters.update(number=_number, percent=_percent, data_url=_data_url)
+    return environment.from_string((resources.files(__package__) / "page.html").read_text("utf-8")).render(
+        title=title,
+        comparison=comparison,
+        plots=plots,
+        all_games=ALL_GAMES,
+        settings=_variant_settings(comparison),
+        videos=list(_videos(comparison, video_seconds)),
+        **tables,
+    )

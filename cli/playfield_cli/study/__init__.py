@@ -1,0 +1,1 @@
+"""`playfield study`: many runs, of games x variants x seeds."""
