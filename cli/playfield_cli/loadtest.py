@@ -102,8 +102,13 @@ def loadtest(values: Mapping[str, Any]) -> None:
     import_module(values.get("import_"))
 
     async def run() -> dict[str, Any]:
-        # No retries: refusals are what a load test is looking for.
-        options = {"policy": values.get("name", ""), "revision": values.get("revision", ""), "retries": 0}
+        # Refusals are what a load test is looking for, and its callers stand for separate programs.
+        options = {
+            "policy": values.get("name", ""),
+            "revision": values.get("revision", ""),
+            "retries": 0,
+            "merge": False,
+        }
         security = build(ClientSecurity, values)
         async with AsyncPolicyClient.secured(values["policy"], security, streams=not load.unary, **options) as client:
             return await measure(client, real_observations((await client.spec()).game, load.batch + 511), load)

@@ -3,12 +3,13 @@
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from playfield.images import as_pixels, encode_images
+from playfield.images import Pixels, as_pixels, encode_images
+from playfield.merging import Merger
 from playfield.replicas import Endpoint, Replicas
 from playfield.security import ClientSecurity
 from playfield.session import AsyncSession
@@ -37,6 +38,19 @@ class ServedPolicy:
     revisions: tuple[str, ...]
 
 
+class _Options(NamedTuple):
+    greedy: bool
+    logits: bool
+    min_version: Version | None
+    timeout: float
+
+
+class _Call(NamedTuple):
+    observations: Pixels
+    seeds: Sequence[int]
+    options: _Options
+
+
 class AsyncPolicyClient:
     """Spreads calls over the given addresses, and retries on another when one fails. Make it inside the event loop.
 
@@ -51,6 +65,7 @@ class AsyncPolicyClient:
         client_cert, client_key: for mutual TLS.
         plaintext: allow a connection beyond loopback without TLS.
         streams: keep streams open between calls, which halves the latency. Without, every call is unary.
+        merge: send small calls that tasks or threads make at the same moment as one message.
     """
 
     def __init__(
@@ -67,11 +82,13 @@ class AsyncPolicyClient:
         client_key: str | Path | None = None,
         plaintext: bool = False,
         streams: bool = True,
+        merge: bool = True,
     ) -> None:
         ca, cert, key = (Path(path) if path else None for path in (tls_ca, client_cert, client_key))
         security = ClientSecurity(plaintext=plaintext, tls_ca=ca, client_cert=cert, client_key=key)
         self._replicas = Replicas(addresses, security, token, retries)
         self._policy, self._revision, self._timeout, self._streams = policy, str(revision), timeout, streams
+        self._merger = Merger(self._act) if merge else None
 
     @classmethod
     def secured(cls, addresses: str, security: ClientSecurity, **options: Any) -> Self:
@@ -97,15 +114,27 @@ class AsyncPolicyClient:
         timeout: float | None = None,
     ) -> Decisions:
         """`observations` is uint8 `[N, stack, height, width]`. A seed for each makes the draws repeatable."""
-        images = encode_images(as_pixels(observations, "observations"))
+        pixels = as_pixels(observations, "observations")
+        options = _Options(greedy, logits, min_version, self._timeout if timeout is None else timeout)
+        call = _Call(pixels, seeds.tolist() if isinstance(seeds, np.ndarray) else seeds or (), options)
+        # A call that the server will refuse must not be made whole by another.
+        if self._merger and len(pixels) and len(call.seeds) in (0, len(pixels)):
+            return await self._merger.call(call, len(pixels), (pixels.shape[1:], bool(call.seeds), options))
+        return (await self._act([call]))[0]
+
+    async def _act(self, calls: Sequence[_Call]) -> list[Decisions]:
+        observations, seeds, options = calls[0]
+        if len(calls) > 1:
+            observations = np.concatenate([call.observations for call in calls])
+            seeds = [seed for call in calls for seed in call.seeds]
         request = pb.ActRequest(
-            observations=images,
-            greedy=greedy,
-            seeds=seeds.tolist() if isinstance(seeds, np.ndarray) else seeds,
+            observations=encode_images(observations),
+            greedy=options.greedy,
+            seeds=seeds,
             policy=self._policy,
             revision=self._revision,
-            min_version=min_version.to_proto() if min_version else None,
-            return_logits=logits,
+            min_version=options.min_version.to_proto() if options.min_version else None,
+            return_logits=options.logits,
         )
 
         def send(endpoint: Endpoint, attempt: int) -> Awaitable[pb.ActResponse]:
@@ -114,17 +143,17 @@ class AsyncPolicyClient:
                 return endpoint.act_on_stream(request)
             return endpoint.stub.Act(request, metadata=endpoint.connection.metadata)
 
-        reply = await self._replicas.call(send, self._timeout if timeout is None else timeout, 1 + 0.002 * images.count)
-        return Decisions(
-            np.array(reply.actions[:], np.int64),
-            np.array(reply.log_probs[:], np.float32),
-            np.array(reply.values[:], np.float32),
-            np.array(reply.logits[:], np.float32).reshape(images.count, -1) if logits else None,
-            Version.from_proto(reply.version),
-            reply.policy,
-            reply.revision,
-            reply.replica,
-        )
+        reply = await self._replicas.call(send, options.timeout, 1 + 0.002 * len(observations))
+        actions = np.array(reply.actions[:], np.int64)
+        log_probs, values = np.array((reply.log_probs[:], reply.values[:]), np.float32)
+        logits = np.array(reply.logits[:], np.float32).reshape(len(actions), -1) if options.logits else None
+        source = Version.from_proto(reply.version), reply.policy, reply.revision, reply.replica
+        decisions, end = [], 0
+        for call in calls:
+            rows = slice(end, end := end + len(call.observations))
+            own_logits = None if logits is None else logits[rows]
+            decisions.append(Decisions(actions[rows], log_probs[rows], values[rows], own_logits, *source))
+        return decisions
 
     def play(
         self,

@@ -110,7 +110,7 @@ async def run_env_client(trainer: str, policy: str, settings: EnvSettings, secur
     """Returns when the run is finished."""
     connection = Connection(trainer, "trainer", security)
     try:
-        async with AsyncPolicyClient.secured(policy, security, timeout=5.0) as client:
+        async with AsyncPolicyClient.secured(policy, security, timeout=5.0, merge=False) as client:
             link = TrainerLink(connection)
             while True:
                 try:

@@ -11,6 +11,7 @@ from playfield.errors import InvalidArgument, NotFound, PlayfieldError
 from playfield.files import replace_file
 from playfield_policy_server.layout import scan
 from playfield_policy_server.model import load_model
+from tests.support.balancers import BALANCERS, Fleet
 from tests.support.policies import always, fixed_policy, game, observations
 from tests.support.processes import PONG, refusal, wait_for
 
@@ -122,17 +123,19 @@ def test_revisions_pinning_and_rolling_back(playfield, tmp_path):
     wait_for(lambda: action(policy="pong") == 2)
 
 
-def test_two_hundred_swaps_under_load(playfield, tmp_path):
+@pytest.mark.parametrize("balancer", BALANCERS)
+def test_two_hundred_swaps_under_load(playfield, tmp_path, balancer):
     path, pong = tmp_path / "pong.onnx", PONG.read_bytes()
     path.write_bytes(pong)
-    server, done, seen, memory = playfield.serve(path, "--poll-seconds=0.01"), threading.Event(), [], []
+    fleet, done, seen, memory = Fleet(playfield, balancer, path, "--poll-seconds=0.01"), threading.Event(), [], []
+    server = fleet.replicas[0]
     bad = itertools.cycle([pong[:900_000], *bad_files().values()])
-    with PolicyClient(server.address, retries=0) as client:
+    with PolicyClient(server.address) as client, PolicyClient(fleet.address, retries=0, **fleet.options) as caller:
 
         def load():
-            while not done.is_set():
+            while not done.wait(0.01):
                 try:
-                    seen.append(client.act(observations(8)).revision)
+                    seen.append(caller.act(observations(8)).revision)
                 except PlayfieldError as error:
                     seen.append(error)
 

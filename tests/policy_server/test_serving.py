@@ -20,6 +20,7 @@ from playfield.spec import Version
 from playfield.v1 import policy_pb2 as pb
 from playfield.v1.policy_pb2_grpc import PolicyServiceStub
 from playfield.v1.spec_pb2 import COMPRESSION_LZ4, Images
+from tests.support.balancers import BALANCERS, Fleet
 from tests.support.policies import fixed_policy, observations
 from tests.support.processes import PONG, free_address, refusal, run, wait_for
 
@@ -62,6 +63,24 @@ def test_a_reply_says_what_computed_it(server, streams):
         drawn = client.act(observations(40), seeds=range(40)).actions.tolist()
         assert drawn[7:9] == client.act(observations(2), seeds=[7, 8]).actions.tolist()
         assert len(set(drawn)) > 3
+
+
+def test_merged_calls_get_what_they_would_alone(server):
+    frames = observations(40).copy()
+    frames[:, 0, 0, 0] = np.arange(40)
+    parts = np.split(np.arange(40), [1, 2, 4, 5, 8, 9, 10, 20, 21, 22, 23, 25])
+
+    async def ask(merge):
+        async with AsyncPolicyClient(server.address, merge=merge) as client:
+            replies = await asyncio.gather(*(client.act(frames[rows], seeds=rows, logits=True) for rows in parts))
+        return [(reply.actions, reply.log_probs, reply.values, reply.logits) for reply in replies]
+
+    def messages():
+        return float(get(server.http + "/metrics")[1].split('method="ActStream",outcome="OK"} ')[1].split()[0])
+
+    alone, before = asyncio.run(ask(False)), messages()
+    np.testing.assert_equal(asyncio.run(ask(True)), alone)
+    assert messages() - before < len(parts) / 2
 
 
 def test_a_replica_that_is_behind_says_so(server):
@@ -187,32 +206,33 @@ def test_an_idle_server_is_small_and_uses_no_cpu(playfield):
     assert server.megabytes < 200
 
 
-def test_waves_of_overload_are_refused_and_then_forgotten(playfield):
-    server = playfield.serve(PONG, "--max-queue=128", "--threads=1", "--http=127.0.0.1:0")
+@pytest.mark.parametrize("balancer", BALANCERS)
+def test_waves_of_overload_are_refused_and_then_forgotten(playfield, balancer):
+    fleet = Fleet(playfield, balancer, PONG, "--max-queue=128", "--threads=1")
 
     async def wave(client):
         finished = []
 
         async def call():
             try:
-                finished.append(len((await client.act(observations(64))).actions))
+                finished.append(len((await client.act(observations(256))).actions))
             except Unavailable as error:
                 finished.append(str(error))
 
-        probes = asyncio.gather(*(asyncio.to_thread(get, server.http + "/readyz") for _ in range(3)))
+        probes = asyncio.gather(*(asyncio.to_thread(get, server.http + "/readyz") for server in fleet.replicas))
         await asyncio.gather(*(call() for _ in range(60)))
         assert [status for status, _ in await probes] == [200] * 3
-        refused = [index for index, outcome in enumerate(finished) if outcome != 64]
+        refused = [index for index, outcome in enumerate(finished) if outcome != 256]
         assert all("overloaded" in finished[index] for index in refused)
         assert 0 < len(refused) < 60
         # Prompt: refusals do not queue behind the work that was let in.
-        assert 64 in finished[refused[0] :]
+        assert 256 in finished[refused[0] :]
         assert len((await client.act(observations(1024))).actions) == 1024
 
     async def check():
-        async with AsyncPolicyClient(server.address, retries=0, streams=False) as client:
+        async with AsyncPolicyClient(fleet.address, retries=0, streams=False, **fleet.options) as client:
             for _ in range(3):
                 await wave(client)
 
     asyncio.run(check())
-    wait_for(lambda: "playfield_queued_observations 0.0" in get(server.http + "/metrics")[1])
+    wait_for(lambda: all("queued_observations 0.0" in get(server.http + "/metrics")[1] for server in fleet.replicas))

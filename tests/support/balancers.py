@@ -30,8 +30,8 @@ def _accepts(address):
 class Fleet:
     """Three places for replicas, behind a balancer. `options` are what a client needs to reach them at `address`."""
 
-    def __init__(self, processes, balancer, policy, running=3):
-        self._processes, self._policy = processes, policy
+    def __init__(self, processes, balancer, policy, *flags, running=3):
+        self._processes, self._arguments = processes, (policy, *flags)
         self._places = [(free_address(), free_address()) for _ in range(3)]
         self.replicas = [self.start(index) for index in range(running)]
         for replica in self.replicas:
@@ -59,5 +59,5 @@ class Fleet:
     def start(self, index):
         grpc, http = self._places[index]
         return self._processes.serve(
-            self._policy, "--http", http, f"--replica={index}", "--drain-seconds=1.5", listen=grpc
+            *self._arguments, "--http", http, f"--replica={index}", "--drain-seconds=1.5", listen=grpc
         )

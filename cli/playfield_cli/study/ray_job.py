@@ -81,8 +81,8 @@ class RayJob:
         self._path, self._state = path, State(0)
         # Ray hides the GPUs from an actor that asks for none. Runs are small, so each takes a share of one.
         gpus = min(1.0, ray.cluster_resources().get("GPU", 0) / places()) if config.run.device == "cuda" else 0
-        on_node = ray.remote(_OnNode).options(num_cpus=CORES, num_gpus=int(gpus * 100) / 100)
-        self._actor: Any = on_node.remote(_read(path), config, eval_games)
+        on_node: Any = ray.remote(_OnNode).options(num_cpus=CORES, num_gpus=int(gpus * 100) / 100)
+        self._actor = on_node.remote(_read(path), config, eval_games)
         self._question = self._actor.poll.remote()
 
     def poll(self) -> State:
