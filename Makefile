@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 STUBS ?= common
 
-.PHONY: train test lint protos docs constraints
+.PHONY: train test lint bench protos docs constraints
 
 train: $(VENV)/.train
 	$(BIN)/playfield train pong --target-score 18
@@ -18,6 +18,10 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/buf lint protos
+
+# Rewrites the tables in docs/performance.md. PARTS="serving rates" measures only those.
+bench: $(VENV)/.dev
+	$(BIN)/python -m benchmarks $(PARTS)
 
 protos: $(VENV)/.dev
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m grpc_tools.protoc -I protos --python_out=$(STUBS) \

@@ -1,13 +1,12 @@
 """Trains through `playfield train`, and keeps each run's curve as benchmarks/results/NAME.csv.
 
     python -m benchmarks.learning NAME SEEDS GAME [train options]
-    python -m benchmarks.learning pong-ppo 0,1,2 pong --target-score 18
+    python -m benchmarks.learning pong-a2c 0,1,2 pong --algo a2c --target-score 18
 
 The runs stay under runs/benchmarks, so a finished one is not trained again.
 """
 
 import csv
-import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -18,8 +17,12 @@ RESULTS = Path(__file__).parent / "results"
 POINTS = 20
 
 
+def folder_of(name, seed):
+    return Path("runs", "benchmarks", f"{name}-{seed}")
+
+
 def train(name, seed, arguments, **options):
-    folder = Path("runs", "benchmarks", f"{name}-{seed}")
+    folder = folder_of(name, seed)
     if not summary(folder).get("finished"):
         subprocess.run([PLAYFIELD, "train", *arguments, f"--seed={seed}", "--run-dir", folder], check=True, **options)
     return folder
@@ -30,17 +33,22 @@ def write_results(name, header, lines):
         csv.writer(file, lineterminator="\n").writerows([header, *lines])
 
 
-def main(name, seeds, *arguments):
-    points, ends = [], []
-    for seed in seeds.split(","):
-        folder = train(name, seed, arguments)
+def keep_curves(name, folders):
+    points = []
+    for seed, folder in folders.items():
         scored = [row for row in rows(folder / "metrics.jsonl") if row["score"] is not None]
         kept = scored[:: -max(1, len(scored) // POINTS)][::-1]
         points += [(seed, row["step"], round(row["wall_seconds"], 1), round(row["score"], 2)) for row in kept]
-        ends.append(summary(folder))
-        print("seed {}: score {score:.1f} at step {steps:,}, after {wall_seconds:.0f} s".format(seed, **ends[-1]))
     write_results(name, ["seed", "step", "wall_seconds", "score"], points)
-    print(f"median: {statistics.median(end['wall_seconds'] for end in ends):.0f} s")
+
+
+def main(name, seeds, *arguments):
+    folders = {seed: train(name, seed, arguments) for seed in seeds.split(",")}
+    keep_curves(name, folders)
+    for seed, folder in folders.items():
+        print(
+            "seed {}: score {score:.1f} at step {steps:,}, after {wall_seconds:.0f} s".format(seed, **summary(folder))
+        )
 
 
 if __name__ == "__main__":

@@ -1,13 +1,15 @@
 """How far PPO explores MontezumaRevenge, with and without RND.
 
-    python -m benchmarks.montezuma [STEPS] [SEEDS]
+    python -m benchmarks.montezuma [STEPS] [SEEDS] [RUNS_AT_A_TIME]
 
 ale-py's vector env does not show the console's memory, so the game is played as a Gymnasium env that notes the room and
 the position after each step.
 """
 
+import itertools
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import gymnasium
@@ -53,22 +55,24 @@ class Tracked(gymnasium.Env):
         return np.maximum(previous, self.ale.getScreenGrayscale()), reward, *ends, {"lives": self.ale.lives()}
 
 
-def main(steps="1M", seeds="0,1,2"):
-    from benchmarks.learning import train, write_results
+def explore(steps, seed, rnd):
+    from benchmarks.learning import folder_of, train
     from tests.support.processes import rows, summary
 
-    lines = []
-    for seed in seeds.split(","):
-        for flag in ("--no-rnd", "--rnd"):
-            name = f"montezuma{flag[1:]}-{steps}"
-            (record := Path("runs", "benchmarks", f"{name}-{seed}.places")).parent.mkdir(parents=True, exist_ok=True)
-            arguments = ["benchmarks.montezuma:Tracked-v0", flag, f"--steps={steps}"]
-            folder = train(name, seed, arguments, env={**os.environ, PLACES: str(record)})
-            places, games = set(record.read_text().splitlines()), rows(folder / "episodes.jsonl")
-            rooms, rewarded = {place.split()[0] for place in places}, sum(game["score"] > 0 for game in games)
-            played = summary(folder)["steps"]
-            lines.append((seed, flag == "--rnd", played, len(rooms), len(places), len(games), rewarded))
-            print(*lines[-1])
+    name = f"montezuma{'-rnd' * rnd}-{steps}"
+    (record := folder_of(name, seed).with_suffix(".places")).parent.mkdir(parents=True, exist_ok=True)
+    arguments = ["benchmarks.montezuma:Tracked-v0", f"--steps={steps}", *["--rnd"] * rnd]
+    folder = train(name, seed, arguments, env={**os.environ, PLACES: str(record)})
+    places, games = set(record.read_text().splitlines()), rows(folder / "episodes.jsonl")
+    rooms, rewarded = {place.split()[0] for place in places}, sum(game["score"] > 0 for game in games)
+    return seed, rnd, summary(folder)["steps"], len(rooms), len(places), len(games), rewarded
+
+
+def main(steps="1M", seeds="0,1,2", jobs=1):
+    from benchmarks.learning import write_results
+
+    with ThreadPoolExecutor(int(jobs)) as pool:
+        lines = list(pool.map(lambda run: explore(steps, *run), itertools.product(seeds.split(","), (False, True))))
     write_results("montezuma", ["seed", "rnd", "steps", "rooms", "positions", "games", "games_with_reward"], lines)
 
 

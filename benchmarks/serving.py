@@ -1,7 +1,5 @@
 """Playfield against Triton and Mosec, on one Nature CNN, with the load made on the same cores.
 
-    python -m benchmarks.serving [SECONDS_A_CELL] [ROUNDS]
-
 Servers take turns within each round. A peer runs in several configurations, and each cell shows its best.
 """
 
@@ -19,10 +17,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import tritonclient.grpc.aio as triton
 import uvloop
 
 from benchmarks.environments import PEERS, peer_python
+from benchmarks.tables import spread, table
 from playfield import AsyncPolicyClient
 from playfield.cores import usable_cores
 from playfield.spec import PolicySpec, Version
@@ -37,18 +37,20 @@ from tests.support.policies import game, observations
 from tests.support.processes import Processes, free_address
 
 SHAPES = [(1, 1), (1, 16), (16, 1), (16, 4), (128, 4)]
+SECONDS, ROUNDS = 1.0, 3
+BEST = "Playfield, int8 file"
 ANSWERED = SimpleNamespace(replica="")
 
 
 class TritonCaller(contextlib.AbstractAsyncContextManager):
-    def __init__(self, address):
-        self._client = triton.InferenceServerClient(address)
+    def __init__(self, address, model="pong", most_rows=64):
+        """Triton's own server refuses a call above its batch limit."""
+        self._client, self._model, self._most = triton.InferenceServerClient(address), model, most_rows
 
     async def act(self, batch):
-        # Its server refuses a call above its batch limit.
-        for part in (batch[start : start + 64] for start in range(0, len(batch), 64)):
+        for part in (batch[start : start + self._most] for start in range(0, len(batch), self._most)):
             tensor = triton.InferInput("observations", list(part.shape), "UINT8").set_data_from_numpy(part)
-            assert len((await self._client.infer("pong", [tensor])).as_numpy("actions")) == len(part)
+            assert len((await self._client.infer(self._model, [tensor])).as_numpy("actions")) == len(part)
         return ANSWERED
 
     async def __aexit__(self, *exception):
@@ -116,12 +118,14 @@ def contenders(policy, int8):
             [python, PEERS / script, policy, *arguments, address.split(":")[1]], env=env
         )
 
-    yield "Playfield, stream", ours(policy), lambda address: AsyncPolicyClient(address, retries=0)
-    yield "Playfield, unary", ours(policy), lambda address: AsyncPolicyClient(address, retries=0, streams=False)
-    yield "Playfield, Triton's client", ours(policy), TritonCaller
-    yield "Playfield, stream, int8 file", ours(int8), lambda address: AsyncPolicyClient(address, retries=0)
+    def client(**options):
+        return lambda address: AsyncPolicyClient(address, retries=0, **options)
+
+    yield BEST, ours(int8), client()
+    yield "the same with the float32 file", ours(policy), client()
+    yield "float32, calls not merged", ours(policy), client(merge=False)
+    yield "Triton", peer("serve_triton.py", usable_cores()), TritonCaller
     for workers in sorted({1, usable_cores()}):
-        yield "Triton", peer("serve_triton.py", workers), TritonCaller
         for name, batch in [("Mosec, batching", 16), ("Mosec, no batching", 1)]:
             yield (
                 name,
@@ -130,7 +134,7 @@ def contenders(policy, int8):
             )
 
 
-def main(seconds=2.0, rounds=3):
+def compare():
     keep_freed_memory(32)
     results, bare = defaultdict(lambda: defaultdict(list)), []
     with tempfile.TemporaryDirectory() as folder:
@@ -139,13 +143,13 @@ def main(seconds=2.0, rounds=3):
         learner = Learner(game(), new_config({"preset": "reference", "device": "cpu"}))
         policy.write_bytes(learner.export(PolicySpec(game(), "ppo", 0, Version()), exploring=False))
         int8.write_bytes(quantize(policy.read_bytes(), observations(640)))
-        for _ in range(int(rounds)):
-            bare.append(bare_rate(policy, float(seconds)))
+        for _ in range(ROUNDS):
+            bare.append(bare_rate(policy, SECONDS))
             for index, (name, start, connect) in enumerate(contenders(policy, int8)):
                 with Processes() as processes:
                     server = start(processes, address := free_address())
                     try:
-                        cells = uvloop.run(drive(lambda: connect(address), float(seconds)))  # noqa: B023
+                        cells = uvloop.run(drive(lambda: connect(address), SECONDS))  # noqa: B023
                         print(
                             name,
                             f"{server.megabytes:.0f} MB",
@@ -162,14 +166,22 @@ def main(seconds=2.0, rounds=3):
     def rate(cells):
         return statistics.median(cell["actions_per_second"] for cell in cells)
 
-    print("| Observations a call x callers |", " | ".join(f"{batch} x {callers}" for batch, callers in SHAPES), "|")
-    print("|---" * (len(SHAPES) + 1) + "|")
-    for name in dict.fromkeys(name for name, _ in results):
-        best = [max(results[name, shape].values(), key=rate) for shape in SHAPES]
-        texts = (f"{rate(cells):,.0f} ({statistics.median(cell['p99_ms'] for cell in cells):.1f})" for cells in best)
-        print(f"| {name} |", " | ".join(texts), "|")
-    print(f"\nBare onnxruntime: {statistics.median(bare):,.0f} a second")
+    def p99(cells):
+        return statistics.median(cell["p99_ms"] for cell in cells)
 
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+    best = {key: max(configurations.values(), key=rate) for key, configurations in results.items()}
+    names = list(dict.fromkeys(name for name, _ in results))
+    rows = [
+        (name, *(f"{rate(best[name, shape]):,.0f} ({p99(best[name, shape]):.1f})" for shape in SHAPES))
+        for name in names
+    ]
+    peers = [max(rate(best[name, shape]) for name in names if name.startswith(("Triton", "Mosec"))) for shape in SHAPES]
+    for label, name in zip(("int8", "float32"), names, strict=False):
+        ratios = (f"**{rate(best[name, shape]) / peer:.2f}**" for shape, peer in zip(SHAPES, peers, strict=True))
+        rows.append((f"**{label} over the best peer**", *ratios))
+    ranges = [np.ptp([cell["actions_per_second"] for cell in cells]) / rate(cells) for cells in best.values()]
+    return (
+        table(["Observations a call x callers", *(f"{batch} x {callers}" for batch, callers in SHAPES)], rows)
+        + f"\n\nRounds span {statistics.median(ranges):.0%} of a cell at the median, and {max(ranges):.0%} at most. "
+        + f"Bare onnxruntime runs the float32 file {spread(bare)} times a second on the same cores."
+    )

@@ -22,7 +22,7 @@ from playfield.v1.policy_pb2_grpc import PolicyServiceStub
 from playfield.v1.spec_pb2 import COMPRESSION_LZ4, Images
 from tests.support.balancers import BALANCERS, Fleet
 from tests.support.policies import fixed_policy, observations
-from tests.support.processes import PONG, free_address, refusal, run, wait_for
+from tests.support.processes import PONG, cpu_seconds, free_address, refusal, run, wait_for
 
 SERVING, NOT_SERVING = health_pb2.HealthCheckResponse.SERVING, health_pb2.HealthCheckResponse.NOT_SERVING
 
@@ -191,18 +191,13 @@ def test_streams_age_between_messages(playfield):
 
 def test_an_idle_server_is_small_and_uses_no_cpu(playfield):
     server = playfield.serve(PONG, "--http=127.0.0.1:0")
-
-    def cpu_seconds():
-        with open(f"/proc/{server.popen.pid}/stat") as file:  # noqa: PTH123
-            return sum(map(int, file.read().split()[13:15])) / 100
-
     with PolicyClient(server.address) as client:
         client.act(observations(256))
     if subprocess.getoutput("uname") != "Linux":
         pytest.skip("reads /proc")
-    before = cpu_seconds()
+    before = cpu_seconds(server.popen.pid)
     time.sleep(2)
-    assert cpu_seconds() - before < 0.05
+    assert cpu_seconds(server.popen.pid) - before < 0.05
     assert server.megabytes < 200
 
 

@@ -5,7 +5,6 @@ import json
 import os
 import re
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
@@ -14,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from playfield_cli.child import free_ports
 from tests.support.toys import MATCH, SMALL
 
 ROOT = Path(__file__).parents[2]
@@ -23,8 +23,7 @@ TOY = [MATCH, *(f"--{name.replace('_', '-')}={value}" for name, value in SMALL.i
 
 
 def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as held:
-        return f"127.0.0.1:{held.getsockname()[1]}"
+    return f"127.0.0.1:{free_ports(1)[0]}"
 
 
 def wait_for(condition, seconds=60):
@@ -45,6 +44,11 @@ def needs(program):
 
 def megabytes(pid):
     return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(pid)])) / 1024
+
+
+def cpu_seconds(pid):
+    """Linux only."""
+    return sum(map(int, Path(f"/proc/{pid}/stat").read_text().split()[13:15])) / os.sysconf("SC_CLK_TCK")
 
 
 def summary(run_dir):

@@ -6,10 +6,12 @@ _PUBLISHED = {"network": "nature", "whiten": False, "max_lag": 0, "steps": 10_00
 
 _FAST_A2C = {
     "steps": 2_000_000,
-    "batch_rollouts": 16,
-    "rollout_steps": 16,
-    "learning_rate": 1e-3,
+    "batch_rollouts": 32,
+    "rollout_steps": 8,
+    "learning_rate": 7e-4,
     "gae_lambda": 1.0,
+    "entropy_coef": 0.003,
+    "normalize_advantages": False,
 }
 
 # OpenAI Baselines' A2C, whose value loss is 0.5 of the squared error.
@@ -39,6 +41,8 @@ _PRESETS: dict[tuple[str, str], dict[str, Any]] = {
         "value_coef": 0.5,
         "clip": 0.1,
         "epochs": 4,
+        "epoch_share": 1.0,
+        "minibatch": 256,
     },
     ("a2c", "fast"): _FAST_A2C,
     ("a2c", "reference"): _REFERENCE_A2C,

@@ -1,0 +1,49 @@
+"""Measures, and rewrites the tables of docs/performance.md. Linux only; keep the machine quiet.
+
+python -m benchmarks [PART...]
+"""
+
+import datetime
+import importlib
+import platform
+import re
+import sys
+from importlib import metadata
+from pathlib import Path
+
+from playfield.cores import usable_cores
+
+PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+PARTS = {
+    "score": "training:time_to_score",
+    "rates": "training:rates",
+    "serving": "serving:compare",
+    "algorithms": "features:algorithms",
+    "commands": "features:commands",
+    "interfaces": "features:interfaces",
+    "cuda": "training:cuda",
+}
+
+
+def setting():
+    cpu = Path("/proc/cpuinfo").read_text()
+    name = re.search(r"model name\s*: (.*)|$", cpu)[1] or platform.machine()
+    versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("torch", "onnxruntime", "grpcio", "ale-py"))
+    return (
+        f"<sub>{usable_cores()} cores of {name}{' with bfloat16' * ('bf16' in cpu)}; "
+        f"Python {platform.python_version()}, {versions}; {datetime.date.today()}.</sub>"
+    )
+
+
+def main(*parts):
+    if unknown := set(parts) - PARTS.keys():
+        sys.exit(f"no part is called {min(unknown)}; there are {', '.join(PARTS)}")
+    for part in parts or [part for part in PARTS if part != "cuda"]:
+        module, function = PARTS[part].split(":")
+        text = f"{getattr(importlib.import_module(f'benchmarks.{module}'), function)()}\n\n{setting()}"
+        print(text, flush=True)
+        before, begin, rest = PAGE.read_text().partition(f"<!-- {part} -->")
+        PAGE.write_text(f"{before}{begin}\n{text}\n{rest[rest.index('<!-- end -->') :]}")
+
+
+main(*sys.argv[1:])

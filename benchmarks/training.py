@@ -1,0 +1,144 @@
+"""Playfield's training against the peers', in alternation on the same cores."""
+
+import contextlib
+import shutil
+import statistics
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks import learning
+from benchmarks.tables import spread, table
+from benchmarks.training_peers import SB3_STEPS_TO_18, cleanrl_rate, cleanrl_steps_to_18, sb3_rate
+from playfield.cores import usable_cores
+from playfield_env_client.emulators import Emulators
+from tests.support.policies import game
+from tests.support.processes import Processes, cpu_seconds, megabytes, summary, wait_for
+
+SEEDS = range(101, 106)
+"""Never used for tuning."""
+SECONDS, ROUNDS = 8, 2
+
+
+class Pace(NamedTuple):
+    rate: float
+    cpu_ms: dict[str, float]
+    """For each step, by the service's command."""
+    megabytes: float
+
+
+def pace(*arguments, seconds=SECONDS, warm_up=2000):
+    with tempfile.TemporaryDirectory() as name, Processes() as processes:
+        folder = Path(name)
+        launcher = processes("train", "--device=cpu", *arguments, "--run-dir", folder)
+
+        def sample(after):
+            now = wait_for(lambda: (facts := summary(folder))["steps"] > after and facts)
+            return now, {name: cpu_seconds(pid) for name, pid in launcher.children().items()}
+
+        first, before = sample(warm_up)
+        time.sleep(seconds)
+        last, after = sample(summary(folder)["steps"])
+        memory = sum(map(megabytes, [launcher.popen.pid, *launcher.children().values()]))
+        launcher.popen.terminate()
+        launcher.wait()
+    steps = last["steps"] - first["steps"]
+    costs = {name: 1000 * (after[name] - before[name]) / steps for name in after}
+    return Pace(steps / (last["wall_seconds"] - first["wall_seconds"]), costs, memory)
+
+
+def emulator_rate(seconds):
+    """ale-py's vector env with its preprocessing and random actions, one on each core."""
+    groups = [Emulators(game(), 8) for _ in range(usable_cores())]
+    for group in groups:
+        group.reset(0)
+
+    def rate(emulators):
+        began, steps, rng = time.perf_counter(), 0, np.random.default_rng(0)
+        with contextlib.closing(emulators):
+            while time.perf_counter() - began < seconds:
+                steps += len(emulators.step(rng.integers(6, size=8)).rewards)
+        return steps / (time.perf_counter() - began)
+
+    with ThreadPoolExecutor(len(groups)) as pool:
+        return sum(pool.map(rate, groups))
+
+
+def rates():
+    reference, float32, paces = "--preset=reference", "--precision=float32", []
+    bare, cleanrl = "The emulators alone", "CleanRL 1.2 PPO with EnvPool"
+
+    def fast():
+        paces.append(pace("pong"))
+        return paces[-1].rate
+
+    contenders = [
+        (cleanrl, lambda: cleanrl_rate(SECONDS), None),
+        ("Playfield, `reference` PPO", lambda: pace("pong", reference).rate, cleanrl),
+        ("the same in float32", lambda: pace("pong", reference, float32).rate, cleanrl),
+        (
+            "Stable-Baselines3 2.9 PPO",
+            lambda: max(sb3_rate("ppo", 4, envs) for envs in ("serial", "processes")),
+            cleanrl,
+        ),
+        (bare, lambda: emulator_rate(SECONDS / 2), None),
+        ("Playfield, `fast` PPO", fast, bare),
+        ("`fast` in float32", lambda: pace("pong", float32).rate, bare),
+    ]
+    measured = defaultdict(list)
+    for _ in range(ROUNDS):
+        for name, measure, _ in contenders:
+            measured[name].append(measure())
+            print(name, round(measured[name][-1]), file=sys.stderr)
+    rows = [
+        (
+            name,
+            spread(measured[name]),
+            spread(np.divide(measured[name], measured[other]), 2) if other else "",
+            other or "",
+        )
+        for name, _, other in contenders
+    ]
+    services = {"env": "the env client", "trainer": "the trainer", "serve": "the policy server"}
+    costs = (f"{spread([one.cpu_ms[key] for one in paces], 2)} ms in {name}" for key, name in services.items())
+    return (
+        table(["", "Steps a second", "Ratio", "to"], rows)
+        + f"\n\nA step of `fast` PPO costs {', '.join(costs)}. "
+        + f"All four processes hold {spread([one.megabytes for one in paces])} MB."
+    )
+
+
+def cuda():
+    """Not run unless it is named."""
+    import torch
+
+    paces = {preset: pace("pong", f"--preset={preset}", "--device=cuda", seconds=5) for preset in ("fast", "reference")}
+    rows = [(f"`{preset}` PPO", f"{one.rate:,.0f}", f"{one.cpu_ms['trainer']:.2f}") for preset, one in paces.items()]
+    return table([torch.cuda.get_device_name(), "Steps a second", "The trainer's CPU ms a step"], rows)
+
+
+def time_to_score():
+    steps, name = cleanrl_steps_to_18() or SB3_STEPS_TO_18["ppo"], "pong-ppo"
+    peer_rates, folders = [cleanrl_rate(SECONDS)], []
+    for seed in SEEDS:
+        shutil.rmtree(learning.folder_of(name, seed), ignore_errors=True)
+        folders.append(learning.train(name, seed, ["pong", "--target-score=18", "--device=cpu"]))
+        peer_rates.append(cleanrl_rate(SECONDS))
+    learning.keep_curves(name, dict(zip(SEEDS, folders, strict=True)))
+    ends = [summary(folder) for folder in folders]
+    rows = [
+        (seed, f"{end['steps']:,}", f"{end['wall_seconds']:.0f}", f"{end['score']:.1f}")
+        for seed, end in zip(SEEDS, ends, strict=True)
+    ]
+    ours, theirs = statistics.median(end["wall_seconds"] for end in ends), steps / statistics.median(peer_rates)
+    return (
+        table(["Seed", "Steps", "Seconds", "Score"], rows)
+        + f"\n\nThe median is **{ours:.0f} s**. Between runs CleanRL made {spread(peer_rates)} steps a second, so "
+        + f"its {steps:,} steps would take an estimated {theirs / 60:.0f} minutes: **{theirs / ours:.0f} times** ours."
+    )
