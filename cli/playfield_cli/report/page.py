@@ -14,11 +14,11 @@ from playfield_cli.report.runs import Run, changes, describe
 def _number(value: float | None, digits: int | None = None, sign: str = "") -> str:
     if value is None:
         return "n/a"
-    return f"{value:{sign},.{(0 if abs(value) >= 1000 else 1) if digits is None else digits}f}"
+    return f"{value:{sign}z,.{(0 if abs(value) >= 1000 else 1) if digits is None else digits}f}"
 
 
 def _percent(value: float | None, sign: str = "") -> str:
-    return "n/a" if value is None else f"{value:{sign},.0%}"
+    return "n/a" if value is None else f"{value:{sign}z,.0%}"
 
 
 def _data_url(data: bytes, kind: str = "image/svg+xml") -> str:
