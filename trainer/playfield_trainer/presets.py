@@ -46,7 +46,7 @@ _PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     },
     ("a2c", "fast"): _FAST_A2C,
     ("a2c", "reference"): _REFERENCE_A2C,
-    ("a3c", "fast"): {**_FAST_A2C, "batch_rollouts": 8, "envs": 16, "rollout_steps": 32, "max_lag": 8},
+    ("a3c", "fast"): {**_FAST_A2C, "batch_rollouts": 16, "envs": 32, "max_lag": 8},
     # Mnih et al. 2016 sum the losses of one 5-step rollout and clip at 40; we average, hence 40 / 5.
     ("a3c", "reference"): {
         **_REFERENCE_A2C,
