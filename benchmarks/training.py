@@ -21,7 +21,7 @@ from playfield_env_client.emulators import Emulators
 from tests.support.policies import game
 from tests.support.processes import Processes, cpu_seconds, megabytes, summary, wait_for
 
-SEEDS = range(101, 106)
+SEEDS = range(201, 206)
 """Never used for tuning."""
 SECONDS, ROUNDS = 8, 2
 

@@ -10,10 +10,9 @@ from torch.testing import assert_close
 
 from playfield_trainer import losses, returns
 from playfield_trainer.inputs import RunningMoments, interleave_anywhere, interleave_on_cpu
-from playfield_trainer.minibatches import chances, minibatches
 from playfield_trainer.optimizer import Optimizer
 from playfield_trainer.rnd import BonusScale
-from playfield_trainer.settings import LearnSettings, PpoSettings
+from playfield_trainer.settings import LearnSettings
 
 seeds = st.integers(0, 2**31)
 NEVER = tensor([False] * 3)
@@ -66,17 +65,17 @@ def test_n_step_sums_by_hand():
 
 def test_losses_by_hand():
     ratios, advantages = tensor([1.5, 0.5, 1.5, 0.5]), tensor([1.0, 1, -2, -2])
-    assert_close(losses.clipped_surrogate_loss(ratios, advantages, 0.2), -tensor([1.2, 0.5, -3, -1.6]))
-    assert_close(losses.clipped_surrogate_loss(ratios, advantages, 0), -tensor([1.5, 0.5, -3, -1]))
-    assert_close(losses.policy_gradient_loss(tensor([-1.0, -2]), tensor([3.0, 1])), tensor([3.0, 2]))
-    assert_close(losses.entropy(tensor([[0.25] * 4]).log()), tensor([math.log(4)]))
-    assert_close(losses.value_loss(tensor([[1.0, 2], [0, 0]]), tensor([[0.0, 0], [3, 0]])), tensor([5.0, 9]))
+    assert_close(losses.clipped_surrogate_loss(ratios, advantages, 0.2), -tensor(1.2 + 0.5 - 3 - 1.6) / 4)
+    assert_close(losses.clipped_surrogate_loss(ratios, advantages, 0), -tensor(1.5 + 0.5 - 3 - 1) / 4)
+    assert_close(losses.policy_gradient_loss(tensor([-1.0, -2]), tensor([3.0, 1])), tensor(2.5))
+    assert_close(losses.entropy(tensor([[0.25] * 4]).log()), tensor(math.log(4)))
+    assert_close(losses.value_loss(tensor([[1.0, 2], [0, 0]]), tensor([[0.0, 0], [3, 0]])), tensor(7.0))
 
 
 def test_q_learning_by_hand():
     chosen, sums, factors, target = tensor([1.0]), tensor([1.0]), tensor([0.5]), tensor([[1.0, 6]])
-    assert_close(losses.q_learning_loss(chosen, sums, factors, target, target), tensor([2.5]))
-    assert_close(losses.q_learning_loss(chosen, sums, factors, target, tensor([[9.0, 0]])), tensor([0.125]))
+    assert_close(losses.q_learning_loss(chosen, sums, factors, target, target), tensor(2.5))
+    assert_close(losses.q_learning_loss(chosen, sums, factors, target, tensor([[9.0, 0]])), tensor(0.125))
 
 
 def test_the_bonus_sum_runs_over_time():
@@ -127,24 +126,3 @@ def test_rmsprop_has_epsilon_inside_the_root(kind, variance):
     settings = LearnSettings(optimizer=kind, square_decay=0.5, optimizer_epsilon=1, max_grad_norm=3)
     assert Optimizer([weight], settings).descend(5 * weight.sum(), 0.1) == 5
     assert_close(weight.detach(), tensor([-0.1 * 3 / math.sqrt(variance + 1)]))
-
-
-@given(seeds, st.integers(1, 60), st.floats(0.01, 1))
-def test_chances_add_up_to_the_steps_drawn(seed, steps, share):
-    rng = np.random.default_rng(seed)
-    sizes, count = rng.pareto(1, steps) * rng.integers(2, size=steps), math.ceil(share * steps)
-    chance = chances(sizes, count)
-    assert chance.sum() == pytest.approx(count)
-    assert 0 < chance.min() <= chance.max() <= 1
-    assert (np.diff(chance[sizes.argsort()]) >= 0).all()
-    drawn = np.concatenate([rows for rows, _ in minibatches(sizes, PpoSettings(0, 1, share, 7), rng)])
-    assert len(set(drawn)) == len(drawn) == count
-
-
-def test_a_share_drawn_by_size_has_the_whole_mean_with_little_noise():
-    rng = np.random.default_rng(0)
-    gradients = rng.normal(size=200) ** 3 + 0.1
-    settings = PpoSettings(epochs=2000, epoch_share=0.5, minibatch=100)
-    means = [np.mean(gradients[rows] * weights) for rows, weights in minibatches(abs(gradients), settings, rng)]
-    assert np.mean(means) == pytest.approx(gradients.mean(), abs=0.003)
-    assert np.std(means) < np.std([rng.choice(gradients, 100, replace=False).mean() for _ in means]) / 4

@@ -1,4 +1,4 @@
-"""Losses, with a value for each step. Arrays are `[N]` unless said."""
+"""Losses, each a mean over a minibatch. Arrays are `[N]` unless said."""
 
 import torch
 from torch import Tensor
@@ -7,23 +7,23 @@ from torch.nn import functional
 
 def policy_gradient_loss(log_probs: Tensor, advantages: Tensor) -> Tensor:
     """-A log pi(a | s) (Williams 1992)."""
-    return -(advantages * log_probs)
+    return -(advantages * log_probs).mean()
 
 
 def clipped_surrogate_loss(ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:
     """-min(ratio A, clamp(ratio, 1 - clip, 1 + clip) A) (Schulman et al. 2017, equation 7). Clip 0 means no clamp."""
     clamped = ratios.clamp(1 - clip, 1 + clip) if clip else ratios
-    return -torch.minimum(ratios * advantages, clamped * advantages)
+    return -torch.minimum(ratios * advantages, clamped * advantages).mean()
 
 
 def entropy(log_policy: Tensor) -> Tensor:
     """-sum over a of pi(a) log pi(a). `log_policy` is `[N, actions]`."""
-    return -(log_policy.exp() * log_policy).sum(-1)
+    return -(log_policy.exp() * log_policy).sum(-1).mean()
 
 
 def value_loss(values: Tensor, targets: Tensor) -> Tensor:
     """Squared error, summed over value heads. Both are `[N, heads]`."""
-    return (values - targets).square().sum(-1)
+    return (values - targets).square().sum(-1).mean()
 
 
 def q_learning_loss(chosen: Tensor, sums: Tensor, factors: Tensor, next_q: Tensor, next_selector: Tensor) -> Tensor:
@@ -33,4 +33,4 @@ def q_learning_loss(chosen: Tensor, sums: Tensor, factors: Tensor, next_q: Tenso
     (van Hasselt et al. 2016) the online network's.
     """
     next_values = next_q.gather(1, next_selector.argmax(1, keepdim=True))[:, 0]
-    return functional.huber_loss(chosen, (sums + factors * next_values).detach(), reduction="none")
+    return functional.huber_loss(chosen, (sums + factors * next_values).detach())

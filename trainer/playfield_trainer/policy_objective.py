@@ -12,7 +12,6 @@ from playfield_trainer import losses, returns
 from playfield_trainer.batch import Batch
 from playfield_trainer.config import Config
 from playfield_trainer.inputs import select_rows
-from playfield_trainer.minibatches import minibatches
 from playfield_trainer.networks import Network
 from playfield_trainer.rnd import Rnd
 
@@ -48,38 +47,34 @@ class PolicyObjective(nn.Module):
             advantages, targets = self._estimate(batch, frames, values.detach(), ratios, rng)
             explained = 1 - (targets - values)[:, 0].var(correction=0) / (targets[:, 0].var(correction=0) + 1e-8)
 
-        for rows, weights in self._minibatches(targets - values.detach(), rng):
-            row_logits, row_values = (
-                self.network(select_rows(inputs, rows)) if self.ppo else (logits[rows], values[rows])
-            )
-            log_policy = row_logits.log_softmax(1)
-            log_probs = log_policy.gather(1, actions[rows])[:, 0]
-            log_ratios = log_probs - played[rows]
-            ratios = log_ratios.exp()
-            terms = {"entropy": losses.entropy(log_policy), "kl": (ratios - 1 - log_ratios).detach()}
-            if self.ppo:
-                terms["policy_loss"] = losses.clipped_surrogate_loss(ratios, advantages[rows], self.ppo.clip)
-                terms["clip_fraction"] = ((ratios - 1).abs() > (self.ppo.clip or math.inf)).float()
-            else:
-                terms["policy_loss"] = losses.policy_gradient_loss(log_probs, advantages[rows])
-            loss = terms["policy_loss"] - self.policy.entropy_coef * terms["entropy"]
-            if self.critic:
-                terms["value_loss"] = losses.value_loss(row_values, targets[rows])
-                loss = loss + self.critic.value_coef * terms["value_loss"]
-            terms = {name: term @ weights for name, term in {"loss": loss, **terms}.items()}
-            if self.critic:
-                terms["explained_variance"] = explained
-            if self.rnd:
-                terms["rnd_loss"] = self.rnd.loss(rows)
-                terms["loss"] = terms["loss"] + terms["rnd_loss"]
-            yield terms
-
-    def _minibatches(self, errors: Tensor, rng: np.random.Generator) -> Iterator[tuple[Tensor, Tensor]]:
-        """Rows in random order, and the weights of their mean. `errors` is `[N, heads]`."""
-        sizes = errors.norm(dim=1).cpu().numpy()
-        whole = [(rng.permutation(len(sizes)), np.ones_like(sizes))]
-        for rows, weights in minibatches(sizes, self.ppo, rng) if self.ppo else whole:
-            yield torch.from_numpy(rows).to(errors.device), torch.from_numpy(weights / len(rows)).to(errors.device)
+        for _ in range(self.ppo.epochs if self.ppo else 1):
+            order = torch.from_numpy(rng.permutation(len(actions))).to(device)
+            for rows in order.tensor_split(math.ceil(len(order) / self.ppo.minibatch) if self.ppo else 1):
+                row_logits, row_values = (
+                    self.network(select_rows(inputs, rows)) if self.ppo else (logits[rows], values[rows])
+                )
+                log_policy = row_logits.log_softmax(1)
+                log_probs = log_policy.gather(1, actions[rows])[:, 0]
+                log_ratios = log_probs - played[rows]
+                ratios = log_ratios.exp()
+                terms = {
+                    "entropy": losses.entropy(log_policy),
+                    "kl": (ratios - 1 - log_ratios).detach().mean(),
+                }
+                if self.ppo:
+                    terms["policy_loss"] = losses.clipped_surrogate_loss(ratios, advantages[rows], self.ppo.clip)
+                    terms["clip_fraction"] = ((ratios - 1).abs() > (self.ppo.clip or math.inf)).float().mean()
+                else:
+                    terms["policy_loss"] = losses.policy_gradient_loss(log_probs, advantages[rows])
+                loss = terms["policy_loss"] - self.policy.entropy_coef * terms["entropy"]
+                if self.critic:
+                    terms["value_loss"] = losses.value_loss(row_values, targets[rows])
+                    terms["explained_variance"] = explained
+                    loss = loss + self.critic.value_coef * terms["value_loss"]
+                if self.rnd:
+                    terms["rnd_loss"] = self.rnd.loss(rows)
+                    loss = loss + terms["rnd_loss"]
+                yield {"loss": loss, **terms}
 
     def _estimate(
         self, batch: Batch, frames: Tensor, values: Tensor, ratios: Tensor | None, rng: np.random.Generator

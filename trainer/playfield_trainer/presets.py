@@ -41,8 +41,6 @@ _PRESETS: dict[tuple[str, str], dict[str, Any]] = {
         "value_coef": 0.5,
         "clip": 0.1,
         "epochs": 4,
-        "epoch_share": 1.0,
-        "minibatch": 256,
     },
     ("a2c", "fast"): _FAST_A2C,
     ("a2c", "reference"): _REFERENCE_A2C,

@@ -53,4 +53,4 @@ class QObjective(nn.Module):
                 selector = self.q_values(self.network, next_inputs) if settings.double_q else next_q
             chosen = self.q_values(self.network, inputs).gather(1, sample.actions.to(device)[:, None])[:, 0]
             loss = q_learning_loss(chosen, sample.sums.to(device), sample.factors.to(device), next_q, selector)
-            yield {"loss": loss.mean(), "q_value": chosen.detach().mean()}
+            yield {"loss": loss, "q_value": chosen.detach().mean()}

@@ -69,9 +69,8 @@ class PpoSettings:
     """ppo."""
 
     clip: float = setting(0.2, "how far the probability ratio may stray from 1; 0 turns clipping off", low=0, high=10)
-    epochs: int = setting(3, "passes over each batch", low=1, high=100)
-    epoch_share: float = setting(0.5, "share of the batch in each pass, drawn by advantage", low=0.01, high=1)
-    minibatch: int = setting(128, "most steps in one gradient step", low=1)
+    epochs: int = setting(2, "passes over each batch", low=1, high=100)
+    minibatch: int = setting(256, "most steps in one gradient step", low=1)
 
 
 @dataclass(frozen=True)
