@@ -15,7 +15,7 @@ import time
 from benchmarks.environments import HERE, PEERS, peer_python
 from benchmarks.learning import RESULTS, write_results
 
-SB3_STEPS_TO_18 = {"ppo": 2_000_000, "a2c": 6_200_000, "dqn": 1_060_000}
+SB3_PPO_STEPS_TO_18 = 2_000_000
 """From Stable-Baselines3's published runs: DLR-RM/rl-trained-agents, by Antonin Raffin and contributors (MIT)."""
 CLEANRL_CURVE = "pong-cleanrl"
 
