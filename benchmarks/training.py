@@ -1,6 +1,7 @@
 """Playfield's training against the peers', in alternation on the same cores."""
 
 import contextlib
+import math
 import shutil
 import statistics
 import sys
@@ -136,7 +137,8 @@ def time_to_score():
         (seed, f"{end['steps']:,}", f"{end['wall_seconds']:.0f}", f"{end['score']:.1f}")
         for seed, end in zip(SEEDS, ends, strict=True)
     ]
-    ours, theirs = statistics.median(end["wall_seconds"] for end in ends), steps / statistics.median(peer_rates)
+    seconds = [end["wall_seconds"] if end["score"] >= 18 else math.inf for end in ends]
+    ours, theirs = statistics.median(seconds), steps / statistics.median(peer_rates)
     return (
         table(["Seed", "Steps", "Seconds", "Score"], rows)
         + f"\n\nThe median is **{ours:.0f} s**. Between runs CleanRL made {spread(peer_rates)} steps a second, so "

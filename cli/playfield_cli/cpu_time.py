@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from playfield.files import read_json, replace_file
-from playfield_trainer.run_dir import SUMMARY
+from playfield_trainer.run_dir import stored_summary
 
 _COST = "cost.json"
 
@@ -13,7 +13,7 @@ _COST = "cost.json"
 def stored_cpu_seconds(run_dir: Path) -> float | None:
     """None if any part of the run was not counted: one on Ray, started by hand, or killed."""
     cost = read_json(run_dir / _COST)
-    return cost["cpu_seconds"] if cost and cost["steps"] == read_json(run_dir / SUMMARY).get("steps") else None
+    return cost["cpu_seconds"] if cost and cost["steps"] == stored_summary(run_dir).get("steps") else None
 
 
 class CpuMeter:
@@ -23,7 +23,7 @@ class CpuMeter:
         self._earlier = stored_cpu_seconds(run_dir) if self._steps else 0.0
 
     def _stored_steps(self) -> int:
-        return int(read_json(self._run_dir / SUMMARY).get("steps", 0))
+        return int(stored_summary(self._run_dir).get("steps", 0))
 
     def save(self) -> None:
         """Call it once the services have been waited for."""

@@ -105,6 +105,12 @@ def test_loose_runs_are_compared_at_equal_frames_despite_a_cut_log(tmp_path):
     assert [row["verdict"] for row in tables["effects"]] == ["one seed cannot tell"]
 
 
+def test_a_run_whose_summary_was_lost_reports_from_its_logs(tmp_path):
+    write_run(tmp_path / "run", [3] * 5)
+    (tmp_path / "run" / "summary.json").write_text("")
+    assert [(row["frames"], row["score"]) for row in report(tmp_path, tmp_path / "run")["scores"]] == [("2000", "3")]
+
+
 def test_a_run_with_no_game_yet_reports(tmp_path):
     write_run(tmp_path / "run", [], finished=False)
     assert [row["compared"] for row in report(tmp_path, tmp_path / "run")["runs"]] == ["False"]

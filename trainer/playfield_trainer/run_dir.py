@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from playfield.errors import PlayfieldError
-from playfield.files import replace_file
+from playfield.files import read_json, replace_file
 from playfield.settings import read_toml
 from playfield.spec import Version
 from playfield_trainer.checkpoints import Checkpoint, load_checkpoint
@@ -30,6 +30,14 @@ def default_run_dir(config: Config) -> Path:
 def stored_settings(path: Path) -> dict[str, Any] | None:
     """The settings of the run in `path`, or None if no run was begun there."""
     return read_toml(path / CONFIG, GROUPS) if (path / _IDENTITY).exists() else None
+
+
+def stored_summary(path: Path) -> dict[str, Any]:
+    """Empty if there is none, or if a power cut has spoilt it: it is the one file that is not synced to disk."""
+    try:
+        return read_json(path / SUMMARY)
+    except PlayfieldError:
+        return {}
 
 
 class RunDir:

@@ -11,12 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from playfield.errors import InvalidArgument
-from playfield.files import read_json
 from playfield_cli.cpu_time import stored_cpu_seconds
 from playfield_cli.study.record import Trial, read_evaluation, read_trials
 from playfield_trainer.config import FREE_ON_RESUME, Config, new_config
 from playfield_trainer.progress import SCORE_WINDOW
-from playfield_trainer.run_dir import EPISODES, METRICS, SUMMARY, stored_settings
+from playfield_trainer.run_dir import EPISODES, METRICS, stored_settings, stored_summary
 
 Floats = NDArray[np.float64]
 
@@ -88,7 +87,7 @@ def _load(path: Path, trial: Trial | None) -> Run:
     if (stored := stored_settings(path)) is None:
         assert trial
         return Run(path, *trial[1:])
-    config, summary = new_config(stored), read_json(path / SUMMARY)
+    config, summary = new_config(stored), stored_summary(path)
     steps, seconds, scores = _columns(path / EPISODES, "step", "wall_seconds", "score")
     (lags,) = _columns(path / METRICS, "policy_lag")
     sums, ends = np.concatenate([[0], scores.cumsum()]), np.arange(1, len(scores) + 1)

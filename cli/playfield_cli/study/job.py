@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from playfield.cores import CORES_VARIABLE
-from playfield.files import read_json, replace_file
+from playfield.files import replace_file
 from playfield_cli import STARTED
 from playfield_cli.command_lines import setting_flags
 from playfield_cli.process import LAUNCHED_AT
 from playfield_cli.study.record import EVALUATION, LOG, read_evaluation
 from playfield_trainer.config import Config
-from playfield_trainer.run_dir import SUMMARY
+from playfield_trainer.run_dir import stored_summary
 
 
 class State(NamedTuple):
@@ -24,7 +24,7 @@ class State(NamedTuple):
 
 
 def stored_state(path: Path, config: Config, eval_games: int) -> State:
-    steps = read_json(path / SUMMARY).get("steps", 0)
+    steps = stored_summary(path).get("steps", 0)
     trained = steps >= config.run.steps
     return State(steps, trained, trained and read_evaluation(path, steps).get("games", 0) >= eval_games)
 
