@@ -1,6 +1,5 @@
 """`playfield train`: starts the services, shows their progress, and stops them."""
 
-import json
 import queue
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -17,7 +16,7 @@ from playfield_cli.process import catch_interrupts, die_with_launcher
 from playfield_cli.run_plan import RunPlan, plan_run
 from playfield_cli.settings import Cluster
 from playfield_env_client.games import game_spec
-from playfield_trainer.run_dir import POLICY, SUMMARY, RunDir
+from playfield_trainer.run_dir import POLICY, SUMMARY, RunDir, stored_summary
 
 _POLL_SECONDS = 0.1
 
@@ -41,7 +40,7 @@ class _Summary:
         return self._path.stat().st_mtime_ns if self._path.exists() else None
 
     def read(self) -> dict[str, Any]:
-        return json.loads(self._path.read_bytes()) if self._stamp() not in (None, self._earlier) else {}
+        return stored_summary(self._path.parent) if self._stamp() not in (None, self._earlier) else {}
 
     def finished(self) -> bool:
         return bool(self.read().get("finished"))
