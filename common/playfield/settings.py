@@ -111,10 +111,16 @@ def parse_values(values: Mapping[str, object], known: Mapping[str, Setting]) -> 
 def reading_toml(path: Path) -> Iterator[dict[str, Any]]:
     """Whatever is found wrong within the block is reported with the file's name."""
     try:
-        yield tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        yield tomllib.loads(text)
     except UnicodeDecodeError:
         raise InvalidArgument(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    except (tomllib.TOMLDecodeError, InvalidArgument) as error:
+    except tomllib.TOMLDecodeError as error:
+        # Quoted, the line shows what an editor hides, such as a no-break space from a web page.
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1] if place else ""
+        raise InvalidArgument(f"{path}: {error}" + f" in {line[:100]!r}" * bool(line)) from None
+    except InvalidArgument as error:
         raise InvalidArgument(f"{path}: {error}") from None
 
 
