@@ -84,6 +84,7 @@ def test_a_file_saved_on_windows_and_flags_that_override_it(tmp_path):
         (b"[ppo]\nclip = 0.1", "top level"),
         (b"steps = true", "steps must be a whole number"),
         (b"steps = ", "run.toml: Invalid value"),
+        ("seed = 1\nsteps =\xa05".encode(), r"line 2.* in 'steps =\\xa05'"),
         ("steps = 5".encode("utf-16"), "not UTF-8"),
     ],
 )
