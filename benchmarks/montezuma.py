@@ -68,7 +68,7 @@ def explore(steps, seed, rnd):
     return seed, rnd, summary(folder)["steps"], len(rooms), len(places), len(games), rewarded
 
 
-def main(steps="1M", seeds="0,1,2", jobs=1):
+def main(steps="1M", seeds="1,2,3", jobs=1):
     from benchmarks.learning import write_results
 
     with ThreadPoolExecutor(int(jobs)) as pool:
