@@ -28,6 +28,9 @@ PARTS = {
 def setting():
     cpu = Path("/proc/cpuinfo").read_text()
     name = re.search(r"model name\s*: (.*)|$", cpu)[1] or platform.machine()
+    # Virtual machines give one name to several generations.
+    if family := re.search(r"cpu family\s*: (.*)", cpu):
+        name += f" (family {family[1]})"
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("torch", "onnxruntime", "grpcio", "ale-py"))
     return (
         f"<sub>{usable_cores()} cores of {name}{' with bfloat16' * ('bf16' in cpu)}; "

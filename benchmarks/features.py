@@ -6,6 +6,7 @@ import os
 import shutil
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -26,6 +27,7 @@ from tests.support.screens import bare_emulator, hold
 
 GAME = "seaquest"
 SIZES = ["Small", "Usual", "Ten times"]
+_STOPWATCH = [sys.executable, Path(__file__).with_name("stopwatch.py")]
 
 
 def algorithms():
@@ -50,11 +52,8 @@ def algorithms():
 
 
 def _timed(*arguments):
-    began = time.perf_counter()
-    process = subprocess.Popen([PLAYFIELD, *map(str, arguments)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, arguments
-    return f"{time.perf_counter() - began:.1f} ({usage.ru_maxrss / 1024:.0f})"
+    seconds, kilobytes = map(float, subprocess.check_output([*_STOPWATCH, PLAYFIELD, *map(str, arguments)]).split())
+    return f"{seconds:.1f} ({kilobytes / 1024:.0f})"
 
 
 def _until_ready(path):
