@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks import learning
 from benchmarks.tables import spread, table
-from benchmarks.training_peers import SB3_PPO_STEPS_TO_18, cleanrl_rate, cleanrl_steps_to_18, sb3_rate
+from benchmarks.training_peers import cleanrl_rate, cleanrl_steps_to_18, sb3_rate
 from playfield.cores import usable_cores
 from playfield_env_client.emulators import Emulators
 from tests.support.policies import game
@@ -125,7 +125,7 @@ def cuda():
 
 
 def time_to_score():
-    steps, name = cleanrl_steps_to_18() or SB3_PPO_STEPS_TO_18, "pong-ppo"
+    steps, name = cleanrl_steps_to_18(), "pong-ppo"
     peer_rates, folders = [cleanrl_rate(SECONDS)], []
     for seed in SEEDS:
         shutil.rmtree(learning.folder_of(name, seed), ignore_errors=True)

@@ -15,8 +15,6 @@ import time
 from benchmarks.environments import HERE, PEERS, peer_python
 from benchmarks.learning import RESULTS, write_results
 
-SB3_PPO_STEPS_TO_18 = 2_000_000
-"""From Stable-Baselines3's published runs: DLR-RM/rl-trained-agents, by Antonin Raffin and contributors (MIT)."""
 CLEANRL_CURVE = "pong-cleanrl"
 
 
@@ -61,10 +59,8 @@ def keep_cleanrl_curve(lines):
 
 
 def cleanrl_steps_to_18():
-    """None unless a kept run got there."""
-    with contextlib.suppress(FileNotFoundError), (RESULTS / f"{CLEANRL_CURVE}.csv").open() as file:
-        return next((int(row["step"]) for row in csv.DictReader(file) if float(row["score"]) >= 18), None)
-    return None
+    with (RESULTS / f"{CLEANRL_CURVE}.csv").open() as file:
+        return next(int(row["step"]) for row in csv.DictReader(file) if float(row["score"]) >= 18)
 
 
 def sb3_rate(algo, seconds, envs="serial"):
