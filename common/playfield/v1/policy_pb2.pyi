@@ -420,7 +420,7 @@ class PlayResponse(_message.Message):
     history: _builtins.int
     """How many earlier requests to keep for PlayRequest.history."""
     training_finished: _builtins.bool
-    """The run that this session was training is over. It can go on playing."""
+    """The training run is over. The harness can go on playing."""
     policy: _builtins.str
     revision: _builtins.str
     replica: _builtins.str
