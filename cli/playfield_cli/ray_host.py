@@ -44,7 +44,8 @@ class Host:
         try:
             if order and order != self._order:
                 if self._child:
-                    stop_children([self._child])
+                    # Its peer is gone. A trainer that waits on a lost learner would never get to a checkpoint.
+                    self._child.wait(0)
                 flags = []
                 for flag, content in order.files.items():
                     (path := Path(self._folder.name, flag)).write_bytes(content)

@@ -39,13 +39,18 @@ TORCHRUN = [BIN / "torchrun", "--nproc-per-node=2", "--master-addr=127.0.0.1", "
 
 
 @pytest.mark.parametrize("algo", ["ppo", "dqn"])
-def test_two_ranks_give_the_update_of_one(playfield, tmp_path, algo):
-    hosts = Hosts(playfield, "host")
+def test_ranks_on_two_hosts_give_the_update_of_one(playfield, tmp_path, algo):
+    hosts = Hosts(playfield, "first", "second")
+    team = {"WORLD_SIZE": "2", "MASTER_ADDR": hosts.addresses["first"], "MASTER_PORT": "29500"}
     runs = [
-        hosts.start("host", *launcher, sys.executable, "-c", ONE_UPDATE, algo, tmp_path / name)
-        for name, launcher in [("one.npz", []), ("two.npz", TORCHRUN)]
+        hosts.start(host, sys.executable, "-c", ONE_UPDATE, algo, tmp_path / name, env=variables)
+        for host, name, variables in [
+            ("first", "one.npz", {}),
+            ("first", "two.npz", team | {"RANK": "0"}),
+            ("second", "two.npz", team | {"RANK": "1"}),
+        ]
     ]
-    assert [process.wait() for process in runs] == [0, 0], runs[1].output
+    assert [process.wait() for process in runs] == [0, 0, 0]
     one, two = np.load(tmp_path / "one.npz"), np.load(tmp_path / "two.npz")
     assert np.abs(one["objective.network.torso.0.weight"]).max() > 1e-5
     for name in one:
@@ -54,13 +59,18 @@ def test_two_ranks_give_the_update_of_one(playfield, tmp_path, algo):
 
 def test_a_trainer_under_torchrun(playfield, tmp_path):
     hosts = Hosts(playfield, "host")
-    trainer = hosts.start("host", *TORCHRUN, PLAYFIELD, "trainer", *TOY, "--target-score=7", "--run-dir", tmp_path)
+    command = [*TORCHRUN, PLAYFIELD, "trainer", *TOY, "--target-score=7", "--run-dir", tmp_path]
+    trainer = hosts.start("host", *command)
     hosts.playfield("host", "serve", "--trainer=127.0.0.1:50050")
     client = hosts.playfield(
         "host", "env", "--trainer=127.0.0.1:50050", "--policy=127.0.0.1:50051", "--import=tests.support.toys"
     )
     assert (trainer.wait(), client.wait()) == (0, 0), trainer.output
     assert summary(tmp_path)["score"] >= 7
+
+    again = hosts.start("host", *command)
+    assert again.wait() == 0
+    assert "already finished" in again.output
 
 
 def test_a_ray_cluster_runs_a_study_and_outlasts_its_worker_node(playfield, tmp_path):
@@ -71,7 +81,7 @@ def test_a_ray_cluster_runs_a_study_and_outlasts_its_worker_node(playfield, tmp_
     quick["RAY_AUTH_TOKEN"] = secrets.token_hex()
 
     def node(name, *options):
-        fixed = ["--block", "--disable-usage-stats", "--object-store-memory=100000000", "--num-cpus=5"]
+        fixed = ["--block", "--disable-usage-stats", "--object-store-memory=100000000", "--num-cpus=6"]
         hosts.start(
             name, BIN / "ray", "start", *fixed, "--node-ip-address", hosts.addresses[name], *options, env=quick
         ).expect("Ray runtime started")
@@ -83,7 +93,7 @@ def test_a_ray_cluster_runs_a_study_and_outlasts_its_worker_node(playfield, tmp_
     node("worker", "--address", address)
     too_large = train("--env-clients=20")
     assert too_large.wait() == 2
-    assert "has 10 CPUs free, and this run needs 22" in too_large.output
+    assert "has 12 CPUs free, and this run needs 22" in too_large.output
 
     runs = Path(scratch, "study")
     toy = toy_study(Path(scratch), frames=1024, seeds=[0, 1, 2], eval_games=1)
@@ -93,7 +103,8 @@ def test_a_ray_cluster_runs_a_study_and_outlasts_its_worker_node(playfield, tmp_
     assert len(list(runs.glob("*/evaluation.json"))) == 3
 
     carried = hosts.bytes_carried("worker")
-    launcher = train("--env-clients=2", "--learners=2", "--steps=24000")
+    # Ray spreads the two learners besides the trainer, so one of them is on the worker.
+    launcher = train("--env-clients=2", "--learners=3", "--steps=24000")
     wait_for(lambda: summary(tmp_path)["steps"] > 2000 or launcher.popen.poll(), 120)
     assert hosts.bytes_carried("worker") > carried + 200_000, launcher.output
     hosts.kill("worker")

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -115,6 +116,8 @@ class Process:
             self.popen.wait(0.3)
         self.popen.kill()
         self.popen.wait()
+        # pytest shows this if the test has failed.
+        print(f"$ {shlex.join(self.popen.args)[:500]}\n{self.output[-4000:]}")
         self._output.close()
 
 

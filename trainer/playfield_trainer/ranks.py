@@ -32,10 +32,18 @@ def dismiss() -> None:
     team.leave_team()
 
 
+def call_off() -> None:
+    """In place of `lead`, when there is nothing to learn."""
+    team.join_team()
+    dismiss()
+
+
 def follow() -> None:
     """The whole life of a rank other than 0."""
     team.join_team()
-    setup = team.hear()
+    if not (setup := team.hear()):
+        team.leave_team()
+        return
     game = GameSpec.from_proto(spec_pb2.GameSpec.FromString(setup["game"].tobytes()))
     learner = Learner(game, new_config(tomllib.loads(setup["config"].tobytes().decode())))
     learner.restore(team.hear())

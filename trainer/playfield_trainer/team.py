@@ -6,11 +6,13 @@ each algorithm gives the update that one process would, with no distributed code
 
 import io
 import os
+import socket
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
 import numpy as np
+import psutil
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -19,11 +21,23 @@ from torch import distributed as dist
 Arrays = Mapping[str, NDArray[Any]]
 
 
+def _interface_towards(host: str, port: str) -> str:
+    family, kind, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_DGRAM)[0]
+    with socket.socket(family, kind) as probe:
+        # This sends nothing. It only picks a route.
+        probe.connect(address)
+        own = probe.getsockname()[0]
+    return next(name for name, held in psutil.net_if_addrs().items() if any(entry.address == own for entry in held))
+
+
 def join_team() -> None:
     """Reads the variables that torchrun sets. Does nothing in a process that is alone."""
     if int(os.getenv("WORLD_SIZE", "1")) > 1:
         if torch.cuda.is_available():
             torch.cuda.set_device(int(os.getenv("LOCAL_RANK", "0")) % torch.cuda.device_count())
+        # Left alone, gloo gives the others the address of this host's name, which on Debian is a loopback address.
+        if "GLOO_SOCKET_IFNAME" not in os.environ:
+            os.environ["GLOO_SOCKET_IFNAME"] = _interface_towards(os.environ["MASTER_ADDR"], os.environ["MASTER_PORT"])
         # Ranks wait as long as it takes for rollouts to come. One that dies is noticed by its closed connection.
         dist.init_process_group(
             "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=timedelta(days=20)
