@@ -11,6 +11,7 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
+from benchmarks.tables import rewrite
 from playfield.cores import usable_cores
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
@@ -45,8 +46,7 @@ def main(*parts):
         module, function = PARTS[part].split(":")
         text = f"{getattr(importlib.import_module(f'benchmarks.{module}'), function)()}\n\n{setting()}"
         print(text, flush=True)
-        before, begin, rest = PAGE.read_text().partition(f"<!-- {part} -->")
-        PAGE.write_text(f"{before}{begin}\n{text}\n{rest[rest.index('<!-- end -->') :]}")
+        rewrite(PAGE, part, text)
 
 
 main(*sys.argv[1:])

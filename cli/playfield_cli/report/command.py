@@ -41,13 +41,7 @@ def report(values: Mapping[str, Any]) -> None:
     from playfield_cli.report.page import render
 
     comparison = Comparison(runs)
-    tables = {
-        "runs": list(comparison.run_rows()),
-        "scores": list(comparison.score_rows()),
-        "aggregates": list(comparison.aggregate_rows()),
-        "effects": list(comparison.effect_rows()),
-        "curves": list(comparison.curve_rows()),
-    }
+    tables = comparison.tables()
     title = ", ".join(path.resolve().name for path in values["paths"][:3]) + ", …" * (len(values["paths"]) > 3)
     replace_file(out, render(title, comparison, tables, settings.video_seconds).encode())
     for name, rows in tables.items():

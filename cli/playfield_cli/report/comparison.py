@@ -59,6 +59,15 @@ class Comparison:
     def _shared_games(self, variants: Iterable[str]) -> list[str]:
         return [game for game in self.games if all((game, variant) in self.cells for variant in variants)]
 
+    def tables(self) -> dict[str, list[Row]]:
+        return {
+            "runs": list(self.run_rows()),
+            "scores": list(self.score_rows()),
+            "aggregates": list(self.aggregate_rows()),
+            "effects": list(self.effect_rows()),
+            "curves": list(self.curve_rows()),
+        }
+
     def run_rows(self) -> Iterator[Row]:
         compared = {run.path for cell in self.cells.values() for run in cell}
         for run in self.runs:

@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 import matplotlib
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
@@ -30,7 +31,7 @@ matplotlib.rcParams.update(
 )
 
 
-def _svg(figure: Figure) -> bytes:
+def to_svg(figure: Figure) -> bytes:
     data = io.BytesIO()
     figure.savefig(data, format="svg", metadata={"Date": None, "Creator": None})
     return data.getvalue()
@@ -41,9 +42,8 @@ def _label(name: str, width: int) -> str:
     return textwrap.fill(printable, width, max_lines=2, placeholder="…")
 
 
-def _curves(comparison: Comparison, game: str, variants: Sequence[str], axis: str) -> bytes:
-    figure = Figure((3.6, 2.7))
-    axes = figure.add_axes((0.16, 0.16, 0.8, 0.8))
+def draw_curves(axes: Axes, comparison: Comparison, game: str, variants: Sequence[str], axis: str) -> None:
+    """The legend goes above the axes, where it hides no curve."""
     colours = iter(_COLOURS if comparison.baseline in variants else (*_COLOURS, _GREY))
     lines, scale = [], 1 if axis == "frames" else 60
     for variant in variants:
@@ -51,13 +51,20 @@ def _curves(comparison: Comparison, game: str, variants: Sequence[str], axis: st
         curve = comparison.curve(game, variant, axis)
         axes.fill_between(curve["at"] / scale, curve["lowest"], curve["highest"], color=colour, alpha=0.18, linewidth=0)
         lines += axes.plot(curve["at"] / scale, curve["score"], color=colour, marker="." * (len(curve["at"]) < 9))
-    axes.legend(lines, [_label(variant, 32) for variant in variants], frameon=False, fontsize=8)
+    labels = [_label(variant, 40) for variant in variants]
+    axes.legend(lines, labels, loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0, frameon=False, fontsize=8)
     axes.set(xlabel="emulator frames" if axis == "frames" else "minutes", xlim=(0, None))
     if axis == "frames":
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     if max(map(abs, axes.get_ylim())) >= 10_000:
         axes.yaxis.set_major_formatter(EngFormatter(sep=""))
-    return _svg(figure)
+
+
+def _curves(comparison: Comparison, game: str, variants: Sequence[str], axis: str) -> bytes:
+    height = 2.7 + 0.15 * len(variants) + 0.12 * sum("\n" in _label(variant, 40) for variant in variants)
+    figure = Figure((3.6, height))
+    draw_curves(figure.add_axes((0.16, 0.43 / height, 0.8, 2.1 / height)), comparison, game, variants, axis)
+    return to_svg(figure)
 
 
 def learning_curves(comparison: Comparison, axis: str) -> Iterator[tuple[str, bytes]]:
@@ -85,4 +92,4 @@ def intervals(rows: Sequence[Row], name: str, value: str, label: str, *, percent
     axes.locator_params("x", nbins=5)
     if percent:
         axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
-    return _svg(figure)
+    return to_svg(figure)
