@@ -1,9 +1,12 @@
 import re
 import runpy
 import shlex
+import tarfile
+
+import pytest
 
 from playfield_cli.arguments import parse_command_line
-from tests.support.processes import ROOT
+from tests.support.processes import ROOT, run
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -25,3 +28,15 @@ def test_every_link_leads_somewhere():
     for page in PAGES:
         for target in re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+@pytest.mark.parametrize("study", ["ablation", "scoreboard"])
+def test_a_published_study_opens_and_gives_its_published_scores(study, tmp_path):
+    results = ROOT / "studies" / "results"
+    with tarfile.open(results / f"{study}.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    run("report", tmp_path / study, "--out", tmp_path / "again.html", "--video-seconds=0")
+    assert (tmp_path / "again-scores.csv").read_text() == (results / f"{study}-scores.csv").read_text()
+    finished = (results / f"{study}-runs.csv").read_text().count(",finished,")
+    plan = run("study", ROOT / "studies" / f"{study}.toml", "--run-dir", tmp_path / study, "--check")
+    assert plan.stdout.startswith(f"{finished} of ")

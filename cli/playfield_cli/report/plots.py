@@ -31,7 +31,7 @@ matplotlib.rcParams.update(
 )
 
 
-def to_svg(figure: Figure) -> bytes:
+def _svg(figure: Figure) -> bytes:
     data = io.BytesIO()
     figure.savefig(data, format="svg", metadata={"Date": None, "Creator": None})
     return data.getvalue()
@@ -64,7 +64,7 @@ def _curves(comparison: Comparison, game: str, variants: Sequence[str], axis: st
     height = 2.7 + 0.15 * len(variants) + 0.12 * sum("\n" in _label(variant, 40) for variant in variants)
     figure = Figure((3.6, height))
     draw_curves(figure.add_axes((0.16, 0.43 / height, 0.8, 2.1 / height)), comparison, game, variants, axis)
-    return to_svg(figure)
+    return _svg(figure)
 
 
 def learning_curves(comparison: Comparison, axis: str) -> Iterator[tuple[str, bytes]]:
@@ -92,4 +92,4 @@ def intervals(rows: Sequence[Row], name: str, value: str, label: str, *, percent
     axes.locator_params("x", nbins=5)
     if percent:
         axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
-    return to_svg(figure)
+    return _svg(figure)

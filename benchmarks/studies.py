@@ -1,0 +1,101 @@
+"""Publishes the finished runs of runs/ablation or runs/scoreboard: studies/results, and their part of docs/results.md.
+
+python -m benchmarks.studies NAME...
+"""
+
+import io
+import json
+import sys
+import tarfile
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from benchmarks.tables import rewrite, table
+from playfield_cli.report import plots
+from playfield_cli.report.command import to_csv
+from playfield_cli.report.comparison import Comparison
+from playfield_cli.report.runs import load_runs
+from playfield_cli.study.record import EVALUATION, MANIFEST
+from playfield_trainer.run_dir import EPISODES, METRICS, SUMMARY
+from tests.support.processes import ROOT, rows
+
+RESULTS, PAGE, PLOTS = ROOT / "studies" / "results", ROOT / "docs" / "results.md", ROOT / "docs" / "plots"
+RECORDS = ("config.toml", "run.json", "cost.json", SUMMARY, EPISODES, EVALUATION)
+
+
+def archive(name, runs):
+    """What a report reads, and no weights."""
+    files = {MANIFEST: (runs[0].path.parent / MANIFEST).read_bytes()}
+    for run in runs:
+        files |= {f"{run.path.name}/{path.name}": path.read_bytes() for of in RECORDS for path in run.path.glob(of)}
+        lags = (json.dumps({"policy_lag": row["policy_lag"]}) + "\n" for row in rows(run.path / METRICS))
+        files[f"{run.path.name}/{METRICS}"] = "".join(lags).encode()
+    with tarfile.open(RESULTS / f"{name}.tar.xz", "w:xz") as packed:
+        for path, content in files.items():
+            entry = tarfile.TarInfo(f"{name}/{path}")
+            entry.size = len(content)
+            packed.addfile(entry, io.BytesIO(content))
+
+
+def scoreboard(comparison, tables):
+    scores = sorted(tables["scores"], key=lambda row: -row["human_normalized"])
+    plot = plots.intervals(scores, "game", "human_normalized", "human-normalised score", percent=True, mark=1)
+    (PLOTS / "scoreboard.svg").write_bytes(plot)
+    trained = {row["game"]: row["training_score"] for row in tables["runs"]}
+    lines = [
+        [
+            row["game"],
+            f"{row['score']:,.1f}",
+            f"{row['human_normalized']:z.0%}",
+            f"{trained[row['game']]:,.1f}",
+            f"{row['cpu_seconds']:,.0f}",
+        ]
+        for row in scores
+    ]
+    (total,) = tables["aggregates"]
+    return (
+        table(["Game", "Evaluation", "Human-normalised", "Last 20 training games", "CPU seconds"], lines)
+        + f"\n\n**{total['above_human']} of {total['games']}** games are above human. "
+        f"The interquartile mean is {total['interquartile_mean']:.0%}."
+    )
+
+
+def ablation(comparison, tables):
+    changed = list(comparison.variants)[1:]
+    for game in comparison.games:
+        figure = Figure((11, 2.3 * -(-len(changed) // 5)), layout="constrained")
+        first = None
+        for place, variant in enumerate(changed, 1):
+            axes = figure.add_subplot(-(-len(changed) // 5), 5, place, sharey=first)
+            plots.draw_curves(axes, comparison, game, [comparison.baseline, variant], "frames")
+            first = first or axes
+        figure.savefig(PLOTS / f"ablation-{game}.png", dpi=90)
+
+    def cells(game, variant):
+        runs = comparison.cells[game, variant]
+        (row,) = (row for row in tables["scores"] if (row["game"], row["variant"]) == (game, variant))
+        return ["; ".join(f"{comparison.score(run):.1f}" for run in runs), f"{row['cpu_seconds']:,.0f}"]
+
+    games = comparison.games
+    return table(
+        ["Variant", *(heading for game in games for heading in (game.title(), "CPU seconds"))],
+        [[variant, *(cell for game in games for cell in cells(game, variant))] for variant in comparison.variants],
+    )
+
+
+def main(*names):
+    for name in names:
+        describe = {"ablation": ablation, "scoreboard": scoreboard}[name]
+        runs = [run for run in load_runs([Path("runs", name)]) if run.finished]
+        comparison = Comparison(runs)
+        tables = comparison.tables()
+        rewrite(PAGE, name, describe(comparison, tables))
+        archive(name, runs)
+        for kind in ("runs", "scores", "aggregates", "effects"):
+            if tables[kind]:
+                (RESULTS / f"{name}-{kind}.csv").write_bytes(to_csv(tables[kind]))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
