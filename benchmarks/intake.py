@@ -64,6 +64,7 @@ async def receive(processes, folder, clients, cores):
     marks = []
     while len(marks) < 4 or marks[-1][0] - marks[2][0] < SECONDS:
         if await trainer.intake.take():
+            trainer.intake.count_learned()
             trainer.intake.published(trainer.intake.update + 1)
             marks.append((time.perf_counter(), time.process_time(), trainer.roster.totals["learned"]))
     seconds, cpu_seconds, steps = np.subtract(marks[-1], marks[2])

@@ -36,6 +36,7 @@ async def simulate(max_lag, clients, updates):
             assert len(taken[0]) == 8
             lags += [intake.update - int(rollout.updates[0]) for rollout in taken[0]]
             await asyncio.sleep(0.004)
+            intake.count_learned()
             intake.published(intake.update + 1)
     for task in tasks:
         task.cancel()

@@ -102,10 +102,13 @@ class Intake:
         scores, self._scores = self._scores, []
         return [delivery.rollout for delivery in self._learning], scores
 
-    def published(self, update: int) -> None:
-        """The batch last taken is learned, which makes room for another."""
+    def count_learned(self) -> None:
+        """The batch last taken. It keeps its place until the update is published."""
         for delivery in self._learning:
             delivery.client.count("learned", len(delivery.rollout.actions), was="pending")
+
+    def published(self, update: int) -> None:
+        """Makes room for another batch."""
         self.update, self._learning = update, []
         self._grant()
 

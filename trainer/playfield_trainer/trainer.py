@@ -108,6 +108,8 @@ class Trainer:
         lag = progress.updates - float(np.mean([rollout.updates for rollout in rollouts]))
         figures = await self._compute(lambda: learner.update(rollouts, progress.steps))
         progress.steps += len(rollouts) * self.config.learn.rollout_steps
+        # With no await between the two, a status never sees them differ.
+        self.intake.count_learned()
         progress.updates += 1
         for score in scores:
             progress.add_game(score)
