@@ -39,8 +39,6 @@ class _Slot:
     asked_at: float = 0.0
     report: Report | None = None
     restart: bool = False
-    moved: bool = False
-    """The last report is the first since Ray restarted the actor."""
 
     @property
     def address(self) -> str:
@@ -149,8 +147,7 @@ class RayServices:
             if isinstance(error, ActorDiedError) and not self._is_restarting(slot):
                 raise PlayfieldError(f"Ray has given up on the {slot.name}: {first_line(error)}") from None
             return None
-        slot.moved = slot.report is not None and slot.report[:2] != report[:2]
-        if slot.moved:
+        if slot.report and slot.report[:2] != report[:2]:
             self._lines.put(f"Ray has restarted the {slot.name} on {report.host}")
         self._take(report)
         slot.report = report
@@ -172,15 +169,16 @@ class RayServices:
 
     def supervise(self, finished: Callable[[], bool]) -> bool:
         slots = [*self._learners, *self._servers, *self._clients]
-        heard = [(slot, report) for slot in slots if (report := self._hear(slot))]
-        ended = [slot for slot, report in heard if report.status is not None]
-        moved = [slot for slot, _ in heard if slot.moved]
+        were_at = [(slot, slot.address) for slot in self._learners if slot.report]
+        ended = [slot for slot in slots if (report := self._hear(slot)) and report.status is not None]
+        learner_died = any(slot in self._learners for slot in ended)
+        learner_moved = any(slot.address != address for slot, address in were_at)
         if finished():
             if self._learners[0] in ended:
                 return True
-        elif any(slot in self._learners for slot in (*ended, *moved)):
+        elif learner_died or learner_moved:
             # Ray has its own limit on moves.
-            self._team_restarts += any(slot in self._learners for slot in ended)
+            self._team_restarts += learner_died
             if self._team_restarts > RESTARTS:
                 raise PlayfieldError(f"the trainer died after {RESTARTS} restarts; the same command resumes the run")
             self._lines.put("a learner has died; restarting the trainer")
