@@ -1,3 +1,4 @@
+import logging
 import os
 
 import pytest
@@ -8,6 +9,9 @@ from tests.support.processes import Processes
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 for service in ("POLICY", "TRAINER"):
     os.environ.pop(f"PLAYFIELD_{service}_TOKEN", None)
+
+# pytest then shows what a failed test's processes printed.
+logging.getLogger(Processes.__module__).setLevel(logging.INFO)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")

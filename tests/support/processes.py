@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import os
 import re
 import shlex
@@ -16,6 +17,8 @@ import pytest
 
 from playfield_cli.child import free_ports
 from tests.support.toys import MATCH, SMALL
+
+log = logging.getLogger(__name__)
 
 ROOT = Path(__file__).parents[2]
 PONG = ROOT / "examples" / "policies" / "pong.onnx"
@@ -116,8 +119,7 @@ class Process:
             self.popen.wait(0.3)
         self.popen.kill()
         self.popen.wait()
-        # pytest shows this if the test has failed.
-        print(f"$ {shlex.join(self.popen.args)[:500]}\n{self.output[-4000:]}")
+        log.info("$ %.500s\n%s", shlex.join(self.popen.args), self.output[-4000:])
         self._output.close()
 
 
