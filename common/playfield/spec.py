@@ -41,6 +41,10 @@ class Action(NamedTuple):
     ale_code: int = -1
 
 
+NOT_ATARI = {"action_repeat": 1, "noop_max": 0}
+"""The defaults of any other game: its steps are its own, and its action 0 need not be a no-op."""
+
+
 @dataclass(frozen=True)
 class GameSettings:
     """How the game is played and seen."""

@@ -8,14 +8,12 @@ from ale_py import ALEInterface, LoggerMode, roms
 
 from playfield.errors import InvalidArgument, suggestion
 from playfield.names import split_name
-from playfield.spec import Action, GameSettings, GameSpec
+from playfield.spec import NOT_ATARI, Action, GameSettings, GameSpec
 from playfield_env_client.gym_games import gym_actions, import_module
 
 ALEInterface.setLoggerMode(LoggerMode.Error)
 
 _MULTIPLAYER_ONLY = {"combat", "joust", "maze_craze", "warlords"}
-# Its steps are its own, and its action 0 need not be a no-op.
-_NOT_ATARI = {"action_repeat": 1, "noop_max": 0}
 
 
 class NamedGame(NamedTuple):
@@ -38,16 +36,16 @@ def resolve_game(typed: str, *, outside: bool = False) -> NamedGame:
     if outside:
         if not re.fullmatch(r"\w[\w .-]{0,99}", typed):
             raise InvalidArgument(f"expected a game name of letters, digits, spaces, dots and dashes, not {typed!r}")
-        return NamedGame(typed, {}, _NOT_ATARI)
+        return NamedGame(typed, {}, NOT_ATARI)
     if re.fullmatch(r"[\w.]+:[\w./-]+", typed) and not typed.startswith("ale_py:"):
         import_module(typed.partition(":")[0])
-        return NamedGame(typed, {}, _NOT_ATARI)
+        return NamedGame(typed, {}, NOT_ATARI)
 
     key, version = split_name(typed)
     rom = {split_name(rom)[0]: rom for rom in roms.get_all_rom_ids()}.get(key)
     if rom is None:
         if typed in gymnasium.registry and "-ram" not in typed:
-            return NamedGame(f"gymnasium:{typed}", {}, _NOT_ATARI)
+            return NamedGame(f"gymnasium:{typed}", {}, NOT_ATARI)
         hint = suggestion(key, atari_games()) or "; expected an Atari game such as pong, or module:EnvId"
         raise InvalidArgument(f"unknown game {typed!r}{hint}")
     if rom in _MULTIPLAYER_ONLY:

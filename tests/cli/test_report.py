@@ -105,6 +105,13 @@ def test_loose_runs_are_compared_at_equal_frames_despite_a_cut_log(tmp_path):
     assert [row["verdict"] for row in tables["effects"]] == ["one seed cannot tell"]
 
 
+def test_a_games_own_defaults_are_not_a_variant(tmp_path):
+    write_run(tmp_path / "runs" / "a", [1] * 5)
+    write_run(tmp_path / "runs" / "b", [1] * 5, game="toys:Maze-v0", action_repeat=1, noop_max=0)
+    write_run(tmp_path / "runs" / "c", [1] * 5, game="catch", actions="left,right", action_repeat=1, noop_max=0)
+    assert [row["variant"] for row in report(tmp_path, tmp_path / "runs")["runs"]] == ["ppo"] * 3
+
+
 def test_a_run_whose_summary_was_lost_reports_from_its_logs(tmp_path):
     write_run(tmp_path / "run", [3] * 5)
     (tmp_path / "run" / "summary.json").write_text("")

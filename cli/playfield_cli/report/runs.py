@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from playfield.errors import InvalidArgument
+from playfield.spec import NOT_ATARI
 from playfield_cli.cpu_time import stored_cpu_seconds
 from playfield_cli.study.record import Trial, read_evaluation, read_trials
 from playfield_trainer.config import FREE_ON_RESUME, Config, new_config
@@ -78,7 +79,8 @@ def describe(settings: dict[str, Any]) -> str:
 def _variant(config: Config) -> str:
     """For a run outside a study: its algorithm, and how it differs from its preset."""
     run = config.run
-    preset = new_config({"algo": run.algo, "preset": run.preset, "rnd": run.rnd})
+    defaults = NOT_ATARI if ":" in run.game or run.actions else {}
+    preset = new_config({"algo": run.algo, "preset": run.preset, "rnd": run.rnd}, defaults)
     name = config.algorithm + " reference" * (run.preset == "reference")
     return f"{name} ({describe(differences)})" if (differences := changes(config, preset)) else name
 
