@@ -2,6 +2,7 @@
 
 import asyncio
 import ctypes
+import functools
 import gc
 import os
 import platform
@@ -43,7 +44,10 @@ def catch_interrupts() -> threading.Event:
     return interrupted
 
 
+@functools.cache
 def die_with_launcher() -> None:
+    """A second call changes nothing."""
+
     def watch() -> None:
         os.read(0, 1)
         os.kill(os.getpid(), signal.SIGTERM)

@@ -1,8 +1,10 @@
 """The commands that run one service. Each imports only its own, which keeps start-up short and torch out."""
 
 import asyncio
+import contextlib
 import os
-from collections.abc import Mapping
+import signal
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from playfield.cores import usable_cores
@@ -18,15 +20,28 @@ from playfield_env_client.settings import EnvSettings
 _CORES_A_PROCESS = 4
 
 
+@contextlib.contextmanager
+def _team() -> Iterator[None]:
+    from playfield_trainer import ranks, team
+
+    die_with_launcher()
+    # torch waits for the others in C++, where no handler of ours would run. Nothing is open yet that could be lost.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    team.join_team()
+    yield
+    ranks.part()
+
+
 def trainer(values: Mapping[str, Any]) -> None:
     keep_freed_memory(1024)
-    if int(os.getenv("WORLD_SIZE", "1")) > 1 and int(os.getenv("RANK", "0")):
+    several = int(os.getenv("WORLD_SIZE", "1")) > 1
+    if several and int(os.getenv("RANK", "0")):
         from playfield_trainer.ranks import follow
 
-        # Rank 0 needs the others until it has finished its update, and then tells them to leave.
-        catch_interrupts()
-        die_with_launcher()
-        follow()
+        with _team():
+            # Rank 0 needs the others until it has finished its update, and then tells them to leave.
+            catch_interrupts()
+            follow()
         return
     from playfield_cli.run_plan import plan_run
     from playfield_env_client.games import game_spec
@@ -36,7 +51,8 @@ def trainer(values: Mapping[str, Any]) -> None:
     game = game_spec(config.run.game, config.game, config.run.actions)
     where, security = build(TrainerListen, values), build(ServerSecurity, values)
     started = float(os.getenv(LAUNCHED_AT, STARTED))
-    run_service(lambda stop, _: run_trainer(game, config, path, where.listen, where.http, security, started, stop))
+    with _team() if several else contextlib.nullcontext():
+        run_service(lambda stop, _: run_trainer(game, config, path, where.listen, where.http, security, started, stop))
 
 
 def serve(values: Mapping[str, Any]) -> None:

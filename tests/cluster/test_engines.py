@@ -2,6 +2,7 @@
 
 import secrets
 import shutil
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -18,13 +19,16 @@ BIN = Path(sys.executable).parent
 
 ONE_UPDATE = """
 import os, sys, numpy
-from playfield_trainer import ranks
+from playfield_trainer import ranks, team
 from playfield_trainer.config import new_config
 from tests.support.policies import game, noise_rollouts
 from tests.support.toys import SMALL
 
+if "RANK" in os.environ:
+    team.join_team()
 if int(os.getenv("RANK", "0")):
-    sys.exit(ranks.follow())
+    ranks.follow()
+    sys.exit(ranks.part())
 given = {"ppo": {"rnd": True, "minibatch": 7}, "dqn": {"replay_start": 0, "replay_batch": 9}}[sys.argv[1]]
 given["learning_rate"] = 0.5 if sys.argv[1] == "dqn" else 0.01
 # RMSprop starts out proportional to the gradient. Adam would hide a gradient of the wrong size.
@@ -33,7 +37,8 @@ learner = ranks.lead(game(**SMALL), config, None)
 before = {name: array.copy() for name, array in learner.arrays().items()}
 learner.update(noise_rollouts(game(**SMALL), 3, 7), 0)
 numpy.savez(sys.argv[2], **{name: array - before[name] for name, array in learner.arrays().items()})
-ranks.dismiss()
+if team.in_team():
+    ranks.part()
 """
 TORCHRUN = [BIN / "torchrun", "--nproc-per-node=2", "--master-addr=127.0.0.1", "--no-python"]
 
@@ -55,6 +60,20 @@ def test_ranks_on_two_hosts_give_the_update_of_one(playfield, tmp_path, algo):
     assert np.abs(one["objective.network.torso.0.weight"]).max() > 1e-5
     for name in one:
         np.testing.assert_allclose(two[name], one[name], atol=2e-7 + 0.002 * np.abs(one[name]).max(), err_msg=name)
+
+
+@pytest.mark.parametrize(("rank", "number"), [("0", signal.SIGINT), ("1", signal.SIGTERM)])
+def test_a_rank_that_waits_for_its_team_can_be_stopped(playfield, tmp_path, rank, number):
+    team = {"WORLD_SIZE": "2", "RANK": rank, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29500"}
+    alone = Hosts(playfield, "host").playfield("host", "trainer", *TOY, "--run-dir", tmp_path, env=team)
+    alone.expect("waiting for all 2 learners")
+    alone.signal(number)
+    assert alone.wait(20) == -number
+
+
+def test_a_team_with_no_meeting_place_is_refused(tmp_path):
+    team = {"WORLD_SIZE": "2", "RANK": "0", "MASTER_ADDR": "", "MASTER_PORT": ""}
+    assert "also needs MASTER_ADDR, MASTER_PORT" in refusal("trainer", *TOY, "--run-dir", tmp_path, env=team)
 
 
 def test_a_trainer_under_torchrun(playfield, tmp_path):

@@ -4,6 +4,7 @@ import tomllib
 
 import numpy as np
 import torch
+from torch import distributed as dist
 
 from playfield.spec import GameSpec
 from playfield.v1 import spec_pb2
@@ -15,7 +16,6 @@ from playfield_trainer.learner import Learner
 
 def lead(game: GameSpec, config: Config, arrays: team.Arrays | None) -> Learner:
     """The trainer's learner. Other ranks need no arguments and no run directory: this tells them everything."""
-    team.join_team()
     learner = Learner(game, config)
     if arrays:
         learner.restore(arrays)
@@ -26,23 +26,9 @@ def lead(game: GameSpec, config: Config, arrays: team.Arrays | None) -> Learner:
     return learner
 
 
-def dismiss() -> None:
-    if team.in_team():
-        team.tell({})
-    team.leave_team()
-
-
-def call_off() -> None:
-    """In place of `lead`, when there is nothing to learn."""
-    team.join_team()
-    dismiss()
-
-
 def follow() -> None:
-    """The whole life of a rank other than 0."""
-    team.join_team()
+    """The whole work of a rank other than 0. A run that had already finished has none."""
     if not (setup := team.hear()):
-        team.leave_team()
         return
     game = GameSpec.from_proto(spec_pb2.GameSpec.FromString(setup["game"].tobytes()))
     learner = Learner(game, new_config(tomllib.loads(setup["config"].tobytes().decode())))
@@ -50,4 +36,10 @@ def follow() -> None:
     while arrays := team.hear():
         steps = int(arrays.pop("steps"))
         learner.learn(Batch(**{name: torch.from_numpy(array) for name, array in arrays.items()}), steps)
-    team.leave_team()
+
+
+def part() -> None:
+    """Every rank's last call. Rank 0's ends the others' `follow`."""
+    if dist.get_rank() == 0:
+        team.tell({})
+    dist.destroy_process_group()

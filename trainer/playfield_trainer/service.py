@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import os
 import time
 from pathlib import Path
 
@@ -164,10 +163,6 @@ async def run_trainer(
             replace_file(path / POLICY, checkpoint.policy)
             write_summary(path, checkpoint.progress, config, Pace())
             log.info("already finished at step %s; a larger --steps extends the run", f"{checkpoint.progress.steps:,}")
-            if int(os.getenv("WORLD_SIZE", "1")) > 1:
-                from playfield_trainer import ranks
-
-                ranks.call_off()
             return
         trainer = Trainer(game, config, run_dir, checkpoint, command_started)
         add_TrainerServiceServicer_to_server(service := TrainerService(trainer), server)

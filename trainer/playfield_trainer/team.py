@@ -5,6 +5,7 @@ each algorithm gives the update that one process would, with no distributed code
 """
 
 import io
+import logging
 import os
 import socket
 from collections.abc import Callable, Mapping, Sequence
@@ -17,6 +18,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch import distributed as dist
+
+from playfield.errors import InvalidArgument
+
+log = logging.getLogger(__name__)
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -31,22 +36,18 @@ def _interface_towards(host: str, port: str) -> str:
 
 
 def join_team() -> None:
-    """Reads the variables that torchrun sets. Does nothing in a process that is alone."""
-    if int(os.getenv("WORLD_SIZE", "1")) > 1:
-        if torch.cuda.is_available():
-            torch.cuda.set_device(int(os.getenv("LOCAL_RANK", "0")) % torch.cuda.device_count())
-        # Left alone, gloo gives the others the address of this host's name, which on Debian is a loopback address.
-        if "GLOO_SOCKET_IFNAME" not in os.environ:
-            os.environ["GLOO_SOCKET_IFNAME"] = _interface_towards(os.environ["MASTER_ADDR"], os.environ["MASTER_PORT"])
-        # Ranks wait as long as it takes for rollouts to come. One that dies is noticed by its closed connection.
-        dist.init_process_group(
-            "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=timedelta(days=20)
-        )
-
-
-def leave_team() -> None:
-    if in_team():
-        dist.destroy_process_group()
+    """Reads the variables that torchrun sets, and returns when every rank has come."""
+    if missing := [name for name in ("RANK", "MASTER_ADDR", "MASTER_PORT") if not os.getenv(name)]:
+        raise InvalidArgument(f"WORLD_SIZE asks for several learners, which also needs {', '.join(missing)}")
+    host, port = os.environ["MASTER_ADDR"], os.environ["MASTER_PORT"]
+    if torch.cuda.is_available():
+        torch.cuda.set_device(int(os.getenv("LOCAL_RANK", "0")) % torch.cuda.device_count())
+    # Left alone, gloo gives the others the address of this host's name, which on Debian is a loopback address.
+    if "GLOO_SOCKET_IFNAME" not in os.environ:
+        os.environ["GLOO_SOCKET_IFNAME"] = _interface_towards(host, port)
+    log.info("waiting for all %s learners to meet at %s, port %s", os.environ["WORLD_SIZE"], host, port)
+    # Ranks wait as long as it takes for rollouts to come. One that dies is noticed by its closed connection.
+    dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=timedelta(days=20))
 
 
 def in_team() -> bool:

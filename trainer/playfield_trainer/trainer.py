@@ -82,7 +82,6 @@ class Trainer:
             if self.progress.steps > saved_steps:
                 await self._save(learner)
             self.concluded = self.finished
-            await self._compute(self._dismiss)
         finally:
             self.intake.close()
             self.publisher.close()
@@ -95,7 +94,6 @@ class Trainer:
         # torch takes seconds to load. Meanwhile clients can join and start their emulators.
         from playfield_trainer import ranks
 
-        self._dismiss = ranks.dismiss
         learner = ranks.lead(self.game, self.config, self._resume_from.arrays if self._resume_from else None)
         if self._resume_from:
             self._resume_from = None
