@@ -7,6 +7,7 @@ import io
 import json
 import sys
 import tarfile
+from collections import defaultdict
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -14,7 +15,7 @@ from matplotlib.figure import Figure
 from benchmarks.tables import rewrite, table
 from playfield_cli.report import plots
 from playfield_cli.report.command import to_csv
-from playfield_cli.report.comparison import Comparison
+from playfield_cli.report.comparison import ALL_GAMES, Comparison
 from playfield_cli.report.runs import load_runs
 from playfield_cli.study.record import EVALUATION, MANIFEST
 from playfield_trainer.run_dir import EPISODES, METRICS, SUMMARY
@@ -61,27 +62,47 @@ def scoreboard(comparison, tables):
     )
 
 
-def ablation(comparison, tables):
+def draw_ablation(comparison, game):
     changed = list(comparison.variants)[1:]
+    lines = -(-len(changed) // 5)
+    figure, first = Figure((11, 2.3 * lines), layout="constrained"), None
+    for place, variant in enumerate(changed, 1):
+        axes = figure.add_subplot(lines, 5, place, sharey=first)
+        plots.draw_curves(axes, comparison, game, [comparison.baseline, variant], "frames")
+        first = first or axes
+    figure.savefig(PLOTS / f"ablation-{game}.png", dpi=90)
+
+
+def difference(row):
+    """Bold where the interval leaves out zero."""
+    form = "+z.0%" if row["game"] == ALL_GAMES else "+z.1f"
+    text = "{:{form}} ({:{form}} to {:{form}})".format(row["difference"], row["low"], row["high"], form=form)
+    return f"**{text}**" if row["verdict"] in ("higher", "lower") else text
+
+
+def ablation(comparison, tables):
+    scores = {(row["game"], row["variant"]): row for row in tables["scores"]}
     for game in comparison.games:
-        figure = Figure((11, 2.3 * -(-len(changed) // 5)), layout="constrained")
-        first = None
-        for place, variant in enumerate(changed, 1):
-            axes = figure.add_subplot(-(-len(changed) // 5), 5, place, sharey=first)
-            plots.draw_curves(axes, comparison, game, [comparison.baseline, variant], "frames")
-            first = first or axes
-        figure.savefig(PLOTS / f"ablation-{game}.png", dpi=90)
+        draw_ablation(comparison, game)
 
     def cells(game, variant):
-        runs = comparison.cells[game, variant]
-        (row,) = (row for row in tables["scores"] if (row["game"], row["variant"]) == (game, variant))
-        return ["; ".join(f"{comparison.score(run):.1f}" for run in runs), f"{row['cpu_seconds']:,.0f}"]
+        row, seeds = scores[game, variant], map(comparison.score, comparison.cells[game, variant])
+        return [f"{row['score']:z.1f} ({'; '.join(f'{seed:z.1f}' for seed in seeds)})", f"{row['cpu_seconds']:,.0f}"]
 
-    games = comparison.games
-    return table(
-        ["Variant", *(heading for game in games for heading in (game.title(), "CPU seconds"))],
-        [[variant, *(cell for game in games for cell in cells(game, variant))] for variant in comparison.variants],
-    )
+    games, differences = comparison.games, defaultdict(list)
+    for row in tables["effects"]:
+        differences[row["variant"] + ", interaction" * (row["kind"] == "interaction")].append(difference(row))
+    parts = [
+        table(
+            ["Variant", *(heading for game in games for heading in (f"{game.title()} (each seed)", "CPU seconds"))],
+            [[variant, *(cell for game in games for cell in cells(game, variant))] for variant in comparison.variants],
+        ),
+        table(
+            [f"Difference from {comparison.baseline}", *map(str.title, games), "Both, human-normalised"],
+            [[name, *row] for name, row in differences.items()],
+        ),
+    ]
+    return "\n\n".join(parts)
 
 
 def main(*names):
