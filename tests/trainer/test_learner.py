@@ -17,6 +17,7 @@ from playfield_policy_server.sampling import choose, probabilities
 from playfield_trainer.batch import Batch
 from playfield_trainer.config import new_config
 from playfield_trainer.learner import Learner
+from playfield_trainer.networks import encoder
 from playfield_trainer.replay import Replay
 from playfield_trainer.settings import LearnSettings
 from tests.support.policies import collect, game, noise_rollouts, observations
@@ -66,6 +67,14 @@ def test_the_export_matches_torch_on_real_frames(given, seen, device):
         for ours, theirs in zip(model.run(frames[:count]), (logits, values[:, 0]), strict=True):
             np.testing.assert_allclose(ours, theirs, atol=1e-4 if device == "cpu" else 1e-2)
     assert not np.allclose(load_model(before).run(frames)[0], logits, atol=1e-4)
+
+
+@pytest.mark.parametrize("height", range(36, 45))
+def test_the_network_reads_every_pixel(height):
+    layers = encoder("small", game(frame_height=height, frame_width=height + 41), 1, torch.nn.Identity())
+    frame = torch.zeros(1, 1, height, height + 41, requires_grad=True)
+    torch.nn.Sequential(*layers)(frame).sum().backward()
+    assert frame.grad.all()
 
 
 def test_exporting_does_not_leak():

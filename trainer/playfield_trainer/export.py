@@ -98,7 +98,7 @@ class Exporter:
         ]
         match layer:
             case nn.Conv2d():
-                return self._node("Conv", x, *weights, strides=layer.stride)
+                return self._node("Conv", x, *weights, strides=layer.stride, pads=layer.padding * 2)
             case nn.Linear():
                 return self._node("Gemm", x, *weights, transB=1)
             case nn.LayerNorm():

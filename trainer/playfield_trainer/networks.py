@@ -31,12 +31,19 @@ def orthogonal(layer: nn.Conv2d | nn.Linear, gain: float = math.sqrt(2)) -> nn.M
     return layer
 
 
+def _padding(pixels: int) -> int:
+    """For each side. The strides fit 36 pixels and every 8 more, and would never read the last of any other number."""
+    return math.ceil((36 - pixels) % 8 / 2)
+
+
 def encoder(size: str, game: GameSpec, stack: int, activation: nn.Module) -> list[nn.Module]:
     """Three convolutions and a linear layer of `UNITS[size]` outputs."""
     channels, height, width = stack * (3 if game.color else 1), game.frame_height, game.frame_width
+    padding = _padding(height), _padding(width)
+    height, width = height + 2 * padding[0], width + 2 * padding[1]
     layers: list[nn.Module] = []
     for outputs, (kernel, stride) in zip(_CHANNELS[size], _KERNELS_AND_STRIDES, strict=True):
-        layers += [orthogonal(nn.Conv2d(channels, outputs, kernel, stride)), activation]
+        layers += [orthogonal(nn.Conv2d(channels, outputs, kernel, stride, 0 if layers else padding)), activation]
         channels, height, width = outputs, (height - kernel) // stride + 1, (width - kernel) // stride + 1
     return [*layers, FlattenChannelsLast(), orthogonal(nn.Linear(channels * height * width, UNITS[size]))]
 
