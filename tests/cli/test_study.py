@@ -1,11 +1,15 @@
 import csv
 import json
+import re
 import signal
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
 from playfield.errors import InvalidArgument
+from playfield_cli.study import command as study_command
+from playfield_cli.study.job import State
 from playfield_cli.study.plan import plan_study
 from tests.support.processes import ROOT, refusal, run, summary, wait_for
 from tests.support.toys import MATCH, toy_study
@@ -108,6 +112,22 @@ def test_a_study_resumes_passes_a_failure_and_reports(playfield, tmp_path):
     assert "2 of 2 runs done" in run(*command).stdout
     toy_study(tmp_path, frames=12_000, variants={"no learning": {"learning_rate": 0.1}})
     assert f"{idles} holds a run with learning_rate = 0.0, not 0.1" in refusal(*command)
+
+
+def test_time_left_goes_by_the_pace_of_play_and_not_of_starting(tmp_path, monkeypatch, capsys):
+    clock = SimpleNamespace(now=0)
+
+    def poll():
+        """A run of 1,000 steps that takes a minute to start, and then plays ten a second."""
+        clock.now += 25 if clock.now else 60
+        steps = 10 * (clock.now - 60)
+        return State(steps, done=steps == 1000)
+
+    monkeypatch.setattr(study_command, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(study_command, "catch_interrupts", lambda: SimpleNamespace(wait=lambda _: False))
+    runs = study_command._Runs(plan(tmp_path, 'games = ["pong"]\nframes = 4000'), tmp_path)
+    runs.run(lambda *_: SimpleNamespace(poll=poll), 1)
+    assert re.findall(r"about (\S+) left", capsys.readouterr().out) == ["0:01:15", "0:00:50", "0:00:25"]
 
 
 def test_no_run_outlives_a_killed_study(playfield, tmp_path):

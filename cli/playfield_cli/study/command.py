@@ -86,6 +86,9 @@ class _Runs:
                         outcome = f"failed: {state.error}" if state.error else "done"
                         print(f"{trial.folder} {outcome}; {self.progress()}", flush=True)
                         printed_at = time.monotonic()
+                # The pace is timed from the first step, or starting up would swamp the early estimates.
+                if self._steps_left() >= self._steps_at_start:
+                    self._began = time.monotonic()
                 while self.waiting and len(running) < jobs:
                     trial = self.waiting.pop(0)
                     config = self._study.configs[trial]
