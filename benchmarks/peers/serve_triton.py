@@ -1,5 +1,6 @@
 """Triton, with its Python backend, serving a policy file:  serve_triton.py POLICY WORKERS PORT"""
 
+import signal
 import sys
 
 import numpy as np
@@ -8,6 +9,8 @@ from pytriton.decorators import batch
 from pytriton.model_config import ModelConfig, Tensor
 from pytriton.triton import Triton, TritonConfig
 
+# A background job inherits an ignored SIGINT, which is the only way to stop Triton with its children.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 policy, workers, port = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
 options = onnxruntime.SessionOptions()
 options.intra_op_num_threads = 1
