@@ -37,7 +37,7 @@ from tests.support.policies import game, observations
 from tests.support.processes import Processes, free_address
 
 SHAPES = [(1, 1), (1, 16), (16, 1), (16, 4), (128, 4)]
-SECONDS, ROUNDS = 0.8, 2
+SECONDS, ROUNDS = 1.5, 3
 BEST = "Playfield, int8 file"
 ANSWERED = SimpleNamespace(replica="")
 

@@ -24,7 +24,7 @@ from tests.support.processes import Processes, cpu_seconds, megabytes, summary, 
 
 SEEDS = range(201, 206)
 """Never used for tuning."""
-SECONDS, ROUNDS = 8, 1
+SECONDS, ROUNDS = 8, 3
 
 
 class Pace(NamedTuple):
