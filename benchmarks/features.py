@@ -19,7 +19,7 @@ from benchmarks.tables import table
 from benchmarks.training import pace
 from playfield import AsyncPolicyClient, PolicyClient
 from playfield_cli.process import keep_freed_memory
-from playfield_trainer.config import new_config
+from playfield_trainer.config.resolve import new_config
 from tests.support.balancers import Fleet, write_certificates
 from tests.support.policies import observations
 from tests.support.processes import PLAYFIELD, Processes, rows, run

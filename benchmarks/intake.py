@@ -15,18 +15,18 @@ from pathlib import Path
 import numpy as np
 import uvloop
 
-from playfield.channels import Connection
-from playfield.rollout import RolloutBuilder
-from playfield.security import ClientSecurity, ServerSecurity
-from playfield.serving import listen
-from playfield.trainer_link import TrainerLink
+from playfield.data.rollout import RolloutBuilder
+from playfield.rpc.channels import Connection
+from playfield.rpc.listening import listen
+from playfield.rpc.security import ClientSecurity, ServerSecurity
+from playfield.rpc.trainer_link import TrainerLink
 from playfield.v1.trainer_pb2_grpc import add_TrainerServiceServicer_to_server
 from playfield_cli.process import keep_freed_memory
 from playfield_env_client.emulators import Emulators
-from playfield_trainer.config import new_config
-from playfield_trainer.run_dir import RunDir
-from playfield_trainer.service import TrainerService
-from playfield_trainer.trainer import Trainer
+from playfield_trainer.config.resolve import new_config
+from playfield_trainer.run.directory import RunDir
+from playfield_trainer.service.servicer import TrainerService
+from playfield_trainer.service.trainer import Trainer
 from tests.support.policies import collect, game
 from tests.support.processes import Processes
 

@@ -29,10 +29,10 @@ from playfield.spec import PolicySpec, Version
 from playfield_cli.loadtest import measure
 from playfield_cli.process import keep_freed_memory
 from playfield_cli.settings import Load
-from playfield_policy_server.model import load_model
-from playfield_policy_server.quantize import quantize
-from playfield_trainer.config import new_config
-from playfield_trainer.learner import Learner
+from playfield_policy_server.convert.quantize import quantize
+from playfield_policy_server.inference.model import load_model
+from playfield_trainer.config.resolve import new_config
+from playfield_trainer.learning.learner import Learner
 from tests.support.policies import game, observations
 from tests.support.processes import Processes, free_address
 

@@ -18,7 +18,7 @@ from playfield_cli.report.command import to_csv
 from playfield_cli.report.comparison import ALL_GAMES, Comparison
 from playfield_cli.report.runs import load_runs
 from playfield_cli.study.record import EVALUATION, MANIFEST
-from playfield_trainer.run_dir import EPISODES, METRICS, SUMMARY
+from playfield_trainer.run.directory import EPISODES, METRICS, SUMMARY
 from tests.support.processes import ROOT, rows
 
 RESULTS, PAGE, PLOTS = ROOT / "studies" / "results", ROOT / "docs" / "results.md", ROOT / "docs" / "plots"

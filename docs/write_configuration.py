@@ -2,7 +2,7 @@
 
 from playfield.settings import settings_of
 from playfield_cli.commands import COMMANDS
-from playfield_trainer.config import GROUPS, new_config
+from playfield_trainer.config.resolve import GROUPS, new_config
 
 INTRODUCTION = """\
 # Configuration

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from playfield.errors import InvalidArgument, suggestion
 from playfield.settings import Setting, parse_values, settings_of
 from playfield_cli.commands import COMMANDS, Command
-from playfield_trainer.config import GROUPS
+from playfield_trainer.config.resolve import GROUPS
 
 
 class _Parser(argparse.ArgumentParser):

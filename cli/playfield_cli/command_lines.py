@@ -3,13 +3,13 @@
 import secrets
 from collections.abc import Sequence
 
-from playfield.security import token_variable
+from playfield.rpc.security import token_variable
 from playfield.settings import settings_of
 from playfield.spec import GameSpec
 from playfield_cli import STARTED
 from playfield_cli.process import LAUNCHED_AT
 from playfield_cli.run_plan import RunPlan
-from playfield_trainer.config import GROUPS, Config
+from playfield_trainer.config.resolve import GROUPS, Config
 
 
 def run_variables() -> dict[str, str]:

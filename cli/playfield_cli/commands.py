@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from playfield.security import ClientSecurity, ServerSecurity
+from playfield.rpc.security import ClientSecurity, ServerSecurity
 from playfield.spec import GameSettings
 from playfield_cli import settings as cli
 from playfield_env_client.settings import EnvSettings, EvalSettings
 from playfield_policy_server.settings import Convention, ServeSettings
-from playfield_trainer.config import GROUPS
+from playfield_trainer.config.resolve import GROUPS
 
 
 class Command(NamedTuple):

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from playfield.files import read_json, replace_file
-from playfield_trainer.run_dir import stored_summary
+from playfield_trainer.run.directory import stored_summary
 
 _COST = "cost.json"
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import uvloop
 
-from playfield.client import AsyncPolicyClient
+from playfield.client.asynchronous import AsyncPolicyClient
 from playfield.errors import InvalidArgument
-from playfield.security import ClientSecurity, ServerSecurity, Service
+from playfield.rpc.security import ClientSecurity, ServerSecurity, Service
 from playfield.settings import build
 from playfield.spec import GameSpec, PolicySpec
 from playfield_cli.process import die_with_launcher, keep_freed_memory

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import uvloop
 
+from playfield.data.images import Pixels
 from playfield.errors import PlayfieldError
-from playfield.images import Pixels
 from playfield.settings import build
 from playfield_cli.evaluate import serving
 from playfield_cli.settings import Quantizing
@@ -19,8 +19,8 @@ from playfield_env_client.evaluation import play_games
 from playfield_env_client.gym_games import import_module
 from playfield_env_client.scores import mean_interval
 from playfield_env_client.settings import EvalSettings
-from playfield_policy_server.model import Model, load_model
-from playfield_policy_server.quantize import agreement, quantize
+from playfield_policy_server.convert.quantize import agreement, quantize
+from playfield_policy_server.inference.model import Model, load_model
 
 _SAMPLE = 2048
 _LEAST_OVERLAP, _TOLERATED_LOSS = 0.5, 0.05

@@ -16,7 +16,7 @@ from playfield_cli.process import catch_interrupts, die_with_launcher
 from playfield_cli.run_plan import RunPlan, plan_run
 from playfield_cli.settings import Cluster
 from playfield_env_client.games import game_spec
-from playfield_trainer.run_dir import POLICY, SUMMARY, RunDir, stored_summary
+from playfield_trainer.run.directory import POLICY, SUMMARY, RunDir, stored_summary
 
 _POLL_SECONDS = 0.1
 

@@ -16,7 +16,7 @@ from rich.progress_bar import ProgressBar
 from rich.text import Text
 
 from playfield_cli.run_plan import RunPlan
-from playfield_trainer.run_dir import METRICS
+from playfield_trainer.run.directory import METRICS
 
 _LINE_SECONDS = 10.0
 _BLOCKS = " ▁▂▃▄▅▆▇█"

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 import uvloop
 
-from playfield.client import AsyncPolicyClient
+from playfield.client.asynchronous import AsyncPolicyClient
+from playfield.data.images import Pixels
 from playfield.errors import Unavailable
-from playfield.images import Pixels
-from playfield.security import ClientSecurity
+from playfield.rpc.security import ClientSecurity
 from playfield.settings import build
 from playfield.spec import GameSpec
 from playfield.tasks import all_of

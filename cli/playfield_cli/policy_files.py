@@ -9,10 +9,10 @@ from playfield.errors import InvalidArgument
 from playfield.files import replace_file
 from playfield.settings import build
 from playfield.spec import GameSettings
-from playfield_policy_server.model import Model, load_model
+from playfield_policy_server.inference.model import Model, load_model
 from playfield_policy_server.settings import Convention
-from playfield_trainer.checkpoints import load_checkpoint
-from playfield_trainer.run_dir import POLICY
+from playfield_trainer.run.checkpoints import load_checkpoint
+from playfield_trainer.run.directory import POLICY
 
 
 def _read_policy(path: Path) -> tuple[bytes, Model]:
@@ -74,7 +74,7 @@ def export(values: Mapping[str, Any]) -> None:
 
 def import_policy(values: Mapping[str, Any]) -> None:
     from playfield_env_client.games import game_spec, resolve_game
-    from playfield_policy_server.foreign import wrap_policy
+    from playfield_policy_server.convert.foreign import wrap_policy
 
     named = resolve_game(values["game"])
     game = game_spec(named.name, build(GameSettings, {**named.defaults, **named.implied, **values}))

@@ -17,7 +17,7 @@ from ray.exceptions import ActorDiedError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from playfield.errors import PlayfieldError, first_line
-from playfield.security import Address
+from playfield.rpc.security import Address
 from playfield.spec import GameSpec
 from playfield_cli.child import RESTARTS
 from playfield_cli.command_lines import env_arguments, run_variables, server_arguments, trainer_arguments

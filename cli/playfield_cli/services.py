@@ -9,7 +9,7 @@ from typing import Any
 
 from playfield.cores import usable_cores
 from playfield.errors import InvalidArgument
-from playfield.security import ClientSecurity, ServerSecurity
+from playfield.rpc.security import ClientSecurity, ServerSecurity
 from playfield.settings import build
 from playfield_cli import STARTED
 from playfield_cli.process import LAUNCHED_AT, catch_interrupts, die_with_launcher, keep_freed_memory, run_service
@@ -22,7 +22,7 @@ _CORES_A_PROCESS = 4
 
 @contextlib.contextmanager
 def _team() -> Iterator[None]:
-    from playfield_trainer import ranks, team
+    from playfield_trainer.learning import ranks, team
 
     die_with_launcher()
     # torch waits for the others in C++, where no handler of ours would run. Nothing is open yet that could be lost.
@@ -36,7 +36,7 @@ def trainer(values: Mapping[str, Any]) -> None:
     keep_freed_memory(1024)
     several = int(os.getenv("WORLD_SIZE", "1")) > 1
     if several and int(os.getenv("RANK", "0")):
-        from playfield_trainer.ranks import follow
+        from playfield_trainer.learning.ranks import follow
 
         with _team():
             # Rank 0 needs the others until it has finished its update, and then tells them to leave.
@@ -45,7 +45,7 @@ def trainer(values: Mapping[str, Any]) -> None:
         return
     from playfield_cli.run_plan import plan_run
     from playfield_env_client.games import game_spec
-    from playfield_trainer.service import run_trainer
+    from playfield_trainer.service.servicer import run_trainer
 
     config, path = plan_run(values)
     game = game_spec(config.run.game, config.game, config.run.actions)

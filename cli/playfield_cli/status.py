@@ -7,8 +7,8 @@ from typing import Any
 import grpc
 import uvloop
 
-from playfield.channels import Connection
-from playfield.security import ClientSecurity
+from playfield.rpc.channels import Connection
+from playfield.rpc.security import ClientSecurity
 from playfield.settings import build
 from playfield.spec import PolicySpec
 from playfield.v1.trainer_pb2 import GetStatusRequest, GetStatusResponse, StepCounts

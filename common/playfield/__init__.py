@@ -6,12 +6,16 @@ from typing import TYPE_CHECKING, Any
 from playfield.errors import PlayfieldError
 
 if TYPE_CHECKING:
-    from playfield.client import AsyncPolicyClient, Decisions
-    from playfield.sync_client import PolicyClient
+    from playfield.client.asynchronous import AsyncPolicyClient, Decisions
+    from playfield.client.blocking import PolicyClient
 
 __all__ = ["AsyncPolicyClient", "Decisions", "PlayfieldError", "PolicyClient"]
 
-_HOMES = {"AsyncPolicyClient": "client", "Decisions": "client", "PolicyClient": "sync_client"}
+_HOMES = {
+    "AsyncPolicyClient": "client.asynchronous",
+    "Decisions": "client.asynchronous",
+    "PolicyClient": "client.blocking",
+}
 
 
 def __getattr__(name: str) -> Any:

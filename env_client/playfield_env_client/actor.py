@@ -10,16 +10,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from playfield.channels import Connection
-from playfield.client import AsyncPolicyClient
+from playfield.client.asynchronous import AsyncPolicyClient
 from playfield.cores import usable_cores
+from playfield.data.rollout import RolloutBuilder, Step
 from playfield.errors import NotFound, Unavailable
-from playfield.retry import Outage
-from playfield.rollout import RolloutBuilder, Step
-from playfield.security import ClientSecurity
+from playfield.rpc.channels import Connection
+from playfield.rpc.retry import Outage
+from playfield.rpc.security import ClientSecurity
+from playfield.rpc.trainer_link import RunFinished, TrainerLink
 from playfield.spec import GameSpec
 from playfield.tasks import all_of
-from playfield.trainer_link import RunFinished, TrainerLink
 from playfield.v1.trainer_pb2 import JoinResponse, StageSeconds
 from playfield_env_client.emulators import Emulators
 from playfield_env_client.settings import EnvSettings

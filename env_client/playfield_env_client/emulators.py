@@ -7,8 +7,8 @@ from ale_py.vector_env import AtariVectorEnv
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from numpy.typing import NDArray
 
+from playfield.data.images import Pixels
 from playfield.errors import PlayfieldError
-from playfield.images import Pixels
 from playfield.spec import GameSpec
 from playfield_env_client.games import atari_games
 from playfield_env_client.gym_games import Preprocessed

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from playfield.client import AsyncPolicyClient
+from playfield.client.asynchronous import AsyncPolicyClient
 from playfield.cores import usable_cores
-from playfield.images import Pixels
+from playfield.data.images import Pixels
 from playfield.spec import GameSpec
 from playfield.tasks import all_of
 from playfield_env_client.emulators import Emulators

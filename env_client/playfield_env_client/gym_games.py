@@ -11,9 +11,9 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
+from playfield.data.frames import convert, make_frame, push_frame
+from playfield.data.images import Pixels
 from playfield.errors import InvalidArgument, first_line, suggestion
-from playfield.frames import convert, make_frame, push_frame
-from playfield.images import Pixels
 from playfield.spec import Action, GameSpec
 
 _LAYOUTS = {(): "grey", (1,): "grey", (3,): "rgb", (4,): "rgba"}

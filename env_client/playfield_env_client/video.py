@@ -10,9 +10,9 @@ from pathlib import Path
 import av
 import numpy as np
 
+from playfield.data.images import Pixels
 from playfield.errors import InvalidArgument, PlayfieldError
 from playfield.files import replace_file
-from playfield.images import Pixels
 from playfield.spec import GameSpec
 from playfield_env_client.emulators import Emulators
 from playfield_env_client.evaluation import Game

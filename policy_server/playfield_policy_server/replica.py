@@ -5,16 +5,16 @@ from collections.abc import Awaitable, Sequence
 from typing import TypeVar
 
 from playfield.cores import usable_cores
+from playfield.data.images import decode_images
 from playfield.errors import InvalidArgument, PlayfieldError
-from playfield.images import decode_images
 from playfield.v1.spec_pb2 import Images
-from playfield_policy_server.batcher import Batcher, Choices
+from playfield_policy_server.api.streams import Streams
+from playfield_policy_server.inference.batcher import Batcher, Choices
+from playfield_policy_server.inference.model import Model
+from playfield_policy_server.inference.sampling import make_draws
 from playfield_policy_server.metrics import Metrics
-from playfield_policy_server.model import Model
-from playfield_policy_server.sampling import make_draws
 from playfield_policy_server.settings import ServeSettings
-from playfield_policy_server.store import Store
-from playfield_policy_server.streams import Streams
+from playfield_policy_server.sources.store import Store
 
 T = TypeVar("T")
 

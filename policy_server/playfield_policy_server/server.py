@@ -12,19 +12,19 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from playfield.channels import Connection
-from playfield.probes import serve_probes
-from playfield.security import Address, ClientSecurity, ServerSecurity
-from playfield.serving import listen
+from playfield.rpc.channels import Connection
+from playfield.rpc.listening import listen
+from playfield.rpc.probes import serve_probes
+from playfield.rpc.security import Address, ClientSecurity, ServerSecurity
 from playfield.tasks import first_of
 from playfield.v1.policy_pb2_grpc import add_PolicyServiceServicer_to_server
-from playfield_policy_server.file_source import FileSource
-from playfield_policy_server.open_inference import OpenInferenceService
+from playfield_policy_server.api.open_inference import OpenInferenceService
+from playfield_policy_server.api.policy import PolicyService
+from playfield_policy_server.play.recording import Training
 from playfield_policy_server.replica import Replica
-from playfield_policy_server.service import PolicyService
 from playfield_policy_server.settings import ServeSettings
-from playfield_policy_server.trainer_source import TrainerSource
-from playfield_policy_server.training import Training
+from playfield_policy_server.sources.files import FileSource
+from playfield_policy_server.sources.trainer import TrainerSource
 
 log = logging.getLogger(__name__)
 

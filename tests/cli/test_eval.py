@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from playfield_cli.int8 import clearly_worse
-from playfield_policy_server.model import load_model
+from playfield_policy_server.inference.model import load_model
 from tests.support.policies import always, game, observations
 from tests.support.processes import PONG, refusal, run
 

@@ -9,10 +9,10 @@ from torch import nn
 
 from playfield import PolicyClient
 from playfield.errors import InvalidArgument
-from playfield_policy_server.foreign import wrap_policy
-from playfield_policy_server.model import load_model
-from playfield_policy_server.quantize import agreement, quantize
-from playfield_policy_server.sampling import probabilities
+from playfield_policy_server.convert.foreign import wrap_policy
+from playfield_policy_server.convert.quantize import agreement, quantize
+from playfield_policy_server.inference.model import load_model
+from playfield_policy_server.inference.sampling import probabilities
 from playfield_policy_server.settings import Convention
 from tests.support.policies import game, observations
 from tests.support.processes import refusal, run

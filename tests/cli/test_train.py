@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from playfield_trainer.checkpoints import load_checkpoint
+from playfield_trainer.run.checkpoints import load_checkpoint
 from tests.support.processes import PLAYFIELD, ROOT, TOY, refusal, rows, run, summary, wait_for
 
 QUICK = {

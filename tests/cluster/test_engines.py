@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from playfield_trainer.checkpoints import load_checkpoint
+from playfield_trainer.run.checkpoints import load_checkpoint
 from tests.support.hosts import Hosts
 from tests.support.processes import PLAYFIELD, TOY, free_address, refusal, summary, wait_for
 from tests.support.toys import toy_study
@@ -19,8 +19,9 @@ BIN = Path(sys.executable).parent
 
 ONE_UPDATE = """
 import os, sys, numpy
-from playfield_trainer import ranks, team
-from playfield_trainer.config import new_config
+from playfield_trainer.learning import ranks
+from playfield_trainer.learning import team
+from playfield_trainer.config.resolve import new_config
 from tests.support.policies import game, noise_rollouts
 from tests.support.toys import SMALL
 

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
+from playfield.data.frames import push_frame
+from playfield.data.images import decode_images, encode_images
+from playfield.data.rollout import Rollout, RolloutBuilder, Step
 from playfield.errors import InvalidArgument
-from playfield.frames import push_frame
-from playfield.images import decode_images, encode_images
-from playfield.rollout import Rollout, RolloutBuilder, Step
 from playfield.spec import Action, GameSpec, PolicySpec, Version
 from playfield.v1.spec_pb2 import COMPRESSION_LZ4, Images
 from tests.support.policies import blank_rollout

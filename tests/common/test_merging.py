@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
+from playfield.client.merging import Merger
 from playfield.errors import InvalidArgument, Unavailable
-from playfield.merging import Merger
 
 
 def scenario(play):

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from ale_py.vector_env import AtariVectorEnv
 
+from playfield.data.rollout import RolloutBuilder
 from playfield.errors import InvalidArgument, PlayfieldError
-from playfield.rollout import RolloutBuilder
 from playfield_env_client.actor import group_sizes
 from playfield_env_client.emulators import Emulators
 from playfield_env_client.games import atari_games, resolve_game

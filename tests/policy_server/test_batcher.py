@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from playfield.errors import PlayfieldError, Unavailable
-from playfield_policy_server.batcher import MAX_BATCH, Batcher
+from playfield_policy_server.inference.batcher import MAX_BATCH, Batcher
+from playfield_policy_server.inference.sampling import choose, make_draws
 from playfield_policy_server.metrics import Metrics
-from playfield_policy_server.sampling import choose, make_draws
 
 
 class Echo:

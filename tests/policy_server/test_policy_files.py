@@ -9,8 +9,8 @@ import pytest
 from playfield import PolicyClient
 from playfield.errors import InvalidArgument, NotFound, PlayfieldError
 from playfield.files import replace_file
-from playfield_policy_server.layout import scan
-from playfield_policy_server.model import load_model
+from playfield_policy_server.inference.model import load_model
+from playfield_policy_server.sources.layout import scan
 from tests.support.balancers import BALANCERS, Fleet
 from tests.support.policies import always, fixed_policy, game, observations
 from tests.support.processes import PONG, refusal, wait_for

@@ -14,8 +14,8 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
 from playfield import AsyncPolicyClient, PolicyClient
+from playfield.data.images import encode_images
 from playfield.errors import InvalidArgument, Unavailable
-from playfield.images import encode_images
 from playfield.spec import Version
 from playfield.v1 import policy_pb2 as pb
 from playfield.v1.policy_pb2_grpc import PolicyServiceStub

@@ -16,8 +16,9 @@ from pathlib import Path
 sys.path.insert(0, "")
 
 from playfield_trainer.checkpoints import load_checkpoint
-from playfield_trainer.config import new_config
 from playfield_trainer.learner import Learner
+
+from playfield_trainer.config import new_config
 from tests.support.policies import game, noise_rollouts
 from tests.support.processes import TOY
 from tests.support.toys import MATCH, SMALL, toy_study

@@ -13,7 +13,7 @@ import onnx
 
 from playfield.v1.trainer_pb2 import WatchPoliciesRequest
 from playfield.v1.trainer_pb2_grpc import TrainerServiceStub
-from playfield_trainer.checkpoints import load_checkpoint
+from playfield_trainer.run.checkpoints import load_checkpoint
 from tests.support.processes import free_address, rows, summary, wait_for
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from playfield.rollout import Rollout, RolloutBuilder, Step
+from playfield.data.rollout import Rollout, RolloutBuilder, Step
 from playfield.signature import signature
 from playfield.spec import METADATA_KEY, GameSettings, PolicySpec, Version
 from playfield_cli.loadtest import real_observations

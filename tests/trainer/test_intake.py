@@ -3,12 +3,12 @@ import random
 
 import pytest
 
+from playfield.data.rollout import Rollout
 from playfield.errors import Unavailable
-from playfield.rollout import Rollout
 from playfield.spec import Version
-from playfield_trainer.intake import Intake
-from playfield_trainer.publisher import Publisher
-from playfield_trainer.roster import SEEDS_A_CLIENT, Roster
+from playfield_trainer.service.intake import Intake
+from playfield_trainer.service.publisher import Publisher
+from playfield_trainer.service.roster import SEEDS_A_CLIENT, Roster
 from tests.support.policies import blank_rollout, game
 from tests.support.toys import SMALL
 

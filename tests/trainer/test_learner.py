@@ -8,18 +8,18 @@ import numpy as np
 import pytest
 import torch
 
+from playfield.data.rollout import Rollout, RolloutBuilder
 from playfield.errors import PlayfieldError
-from playfield.rollout import Rollout, RolloutBuilder
 from playfield.spec import PolicySpec, Version
 from playfield_env_client.emulators import Emulators
-from playfield_policy_server.model import load_model
-from playfield_policy_server.sampling import choose, probabilities
-from playfield_trainer.batch import Batch
-from playfield_trainer.config import new_config
-from playfield_trainer.learner import Learner
-from playfield_trainer.networks import encoder
-from playfield_trainer.replay import Replay
-from playfield_trainer.settings import LearnSettings
+from playfield_policy_server.inference.model import load_model
+from playfield_policy_server.inference.sampling import choose, probabilities
+from playfield_trainer.algorithms.batch import Batch
+from playfield_trainer.algorithms.replay import Replay
+from playfield_trainer.config.resolve import new_config
+from playfield_trainer.config.settings import LearnSettings
+from playfield_trainer.learning.learner import Learner
+from playfield_trainer.models.networks import encoder
 from tests.support.policies import collect, game, noise_rollouts, observations
 from tests.support.processes import megabytes
 from tests.support.toys import LOCK, SMALL

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from torch import tensor
 from torch.testing import assert_close
 
-from playfield_trainer import losses, returns
-from playfield_trainer.inputs import RunningMoments, interleave_anywhere, interleave_on_cpu
-from playfield_trainer.optimizer import Optimizer
-from playfield_trainer.rnd import BonusScale
-from playfield_trainer.settings import LearnSettings
+from playfield_trainer.algorithms import losses, returns
+from playfield_trainer.algorithms.rnd import BonusScale
+from playfield_trainer.config.settings import LearnSettings
+from playfield_trainer.learning.optimizer import Optimizer
+from playfield_trainer.models.inputs import RunningMoments, interleave_anywhere, interleave_on_cpu
 
 seeds = st.integers(0, 2**31)
 NEVER = tensor([False] * 3)

@@ -12,7 +12,7 @@ from playfield_cli.report.runs import Run
 from playfield_env_client.evaluation import evaluation_game, play_games
 from playfield_env_client.settings import EvalSettings
 from playfield_env_client.video import write_video
-from playfield_trainer.run_dir import POLICY
+from playfield_trainer.run.directory import POLICY
 
 log = logging.getLogger(__name__)
 

@@ -17,8 +17,8 @@ from playfield_cli.settings import Studying
 from playfield_cli.study.job import Job, State, stored_state
 from playfield_cli.study.plan import Study, plan_study
 from playfield_cli.study.record import LOG, Trial, write_trials
-from playfield_trainer.config import Config
-from playfield_trainer.run_dir import RunDir
+from playfield_trainer.config.resolve import Config
+from playfield_trainer.run.directory import RunDir
 
 _POLL_SECONDS, _LINE_SECONDS = 0.2, 20.0
 

@@ -12,8 +12,8 @@ from playfield_cli import STARTED
 from playfield_cli.command_lines import setting_flags
 from playfield_cli.process import LAUNCHED_AT
 from playfield_cli.study.record import EVALUATION, LOG, read_evaluation
-from playfield_trainer.config import Config
-from playfield_trainer.run_dir import stored_summary
+from playfield_trainer.config.resolve import Config
+from playfield_trainer.run.directory import stored_summary
 
 
 class State(NamedTuple):

@@ -12,8 +12,8 @@ from playfield.settings import build, parse_values, reading_toml, setting, setti
 from playfield_cli.run_plan import plan_run
 from playfield_cli.study.record import Trial
 from playfield_env_client.games import NamedGame, resolve_game
-from playfield_trainer.config import GROUPS, Config, new_config
-from playfield_trainer.settings import RunSettings
+from playfield_trainer.config.resolve import GROUPS, Config, new_config
+from playfield_trainer.config.settings import RunSettings
 
 MOST_RUNS = 10_000
 

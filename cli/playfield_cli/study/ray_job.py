@@ -16,8 +16,8 @@ from ray.exceptions import RayError
 from playfield.errors import PlayfieldError, first_line
 from playfield.files import replace_file
 from playfield_cli.study.job import Job, State
-from playfield_trainer.config import Config
-from playfield_trainer.run_dir import SUMMARY
+from playfield_trainer.config.resolve import Config
+from playfield_trainer.run.directory import SUMMARY
 
 CORES = 2
 _COPY_SECONDS = 60.0

@@ -1,0 +1,212 @@
+"""The asyncio client of the policy server."""
+
+from collections.abc import Awaitable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from playfield.client.endpoints import Endpoint, Replicas
+from playfield.client.merging import Merger
+from playfield.client.session import AsyncSession
+from playfield.data.images import Pixels, as_pixels, encode_images
+from playfield.rpc.security import ClientSecurity
+from playfield.spec import PolicySpec, Version
+from playfield.v1 import policy_pb2 as pb
+
+
+@dataclass(frozen=True, slots=True)
+class Decisions:
+    """A row for each observation, and what computed them."""
+
+    actions: NDArray[np.int64]
+    log_probs: NDArray[np.float32]
+    values: NDArray[np.float32]
+    logits: NDArray[np.float32] | None
+    version: Version
+    policy: str
+    revision: str
+    replica: str
+
+
+@dataclass(frozen=True)
+class ServedPolicy:
+    spec: PolicySpec
+    revision: str
+    revisions: tuple[str, ...]
+
+
+class _Options(NamedTuple):
+    greedy: bool
+    logits: bool
+    min_version: Version | None
+    timeout: float
+
+
+class _Call(NamedTuple):
+    observations: Pixels
+    seeds: Sequence[int]
+    options: _Options
+
+
+class AsyncPolicyClient:
+    """Spreads calls over the given addresses, and retries on another when one fails. Make it inside the event loop.
+
+    Args:
+        addresses: "host:port[,host:port...]" or a list. A DNS name stands for all of its addresses.
+        policy: which policy to use, on a server that has several.
+        revision: pins a revision of it.
+        timeout: seconds that one call may take, retries included.
+        retries: further attempts after each address has had one.
+        token: the server's token. The default is $PLAYFIELD_POLICY_TOKEN.
+        tls_ca: a CA to trust instead of the public ones. Beyond loopback TLS is used with or without it.
+        client_cert, client_key: for mutual TLS.
+        plaintext: allow a connection beyond loopback without TLS.
+        streams: keep streams open between calls, which halves the latency. Without, every call is unary.
+        merge: send small calls that tasks or threads make at the same moment as one message.
+    """
+
+    def __init__(
+        self,
+        addresses: str | Sequence[str],
+        *,
+        policy: str = "",
+        revision: str = "",
+        timeout: float = 30.0,
+        retries: int = 8,
+        token: str | None = None,
+        tls_ca: str | Path | None = None,
+        client_cert: str | Path | None = None,
+        client_key: str | Path | None = None,
+        plaintext: bool = False,
+        streams: bool = True,
+        merge: bool = True,
+    ) -> None:
+        ca, cert, key = (Path(path) if path else None for path in (tls_ca, client_cert, client_key))
+        security = ClientSecurity(plaintext=plaintext, tls_ca=ca, client_cert=cert, client_key=key)
+        self._replicas = Replicas(addresses, security, token, retries)
+        self._policy, self._revision, self._timeout, self._streams = policy, str(revision), timeout, streams
+        self._merger = Merger(self._act) if merge else None
+
+    @classmethod
+    def secured(cls, addresses: str, security: ClientSecurity, **options: Any) -> Self:
+        """From the command line's security settings."""
+        return cls(
+            addresses,
+            token=security.token("policy"),
+            tls_ca=security.tls_ca,
+            client_cert=security.client_cert,
+            client_key=security.client_key,
+            plaintext=security.plaintext,
+            **options,
+        )
+
+    async def act(
+        self,
+        observations: ArrayLike,
+        *,
+        greedy: bool = False,
+        seeds: Sequence[int] | NDArray[np.integer] | None = None,
+        logits: bool = False,
+        min_version: Version | None = None,
+        timeout: float | None = None,
+    ) -> Decisions:
+        """`observations` is uint8 `[N, stack, height, width]`. A seed for each makes the draws repeatable."""
+        pixels = as_pixels(observations, "observations")
+        options = _Options(greedy, logits, min_version, self._timeout if timeout is None else timeout)
+        call = _Call(pixels, seeds.tolist() if isinstance(seeds, np.ndarray) else seeds or (), options)
+        # A call that the server will refuse must not be made whole by another.
+        if self._merger and len(pixels) and len(call.seeds) in (0, len(pixels)):
+            return await self._merger.call(call, len(pixels), (pixels.shape[1:], bool(call.seeds), options))
+        return (await self._act([call]))[0]
+
+    async def _act(self, calls: Sequence[_Call]) -> list[Decisions]:
+        observations, seeds, options = calls[0]
+        if len(calls) > 1:
+            observations = np.concatenate([call.observations for call in calls])
+            seeds = [seed for call in calls for seed in call.seeds]
+        request = pb.ActRequest(
+            observations=encode_images(observations),
+            greedy=options.greedy,
+            seeds=seeds,
+            policy=self._policy,
+            revision=self._revision,
+            min_version=options.min_version.to_proto() if options.min_version else None,
+            return_logits=options.logits,
+        )
+
+        def send(endpoint: Endpoint, attempt: int) -> Awaitable[pb.ActResponse]:
+            # Retries are unary: a proxy can time those out and learn that a replica is dead.
+            if self._streams and not attempt:
+                return endpoint.act_on_stream(request)
+            return endpoint.stub.Act(request, metadata=endpoint.connection.metadata)
+
+        reply = await self._replicas.call(send, options.timeout, 1 + 0.002 * len(observations))
+        actions = np.array(reply.actions[:], np.int64)
+        log_probs, values = np.array((reply.log_probs[:], reply.values[:]), np.float32)
+        logits = np.array(reply.logits[:], np.float32).reshape(len(actions), -1) if options.logits else None
+        source = Version.from_proto(reply.version), reply.policy, reply.revision, reply.replica
+        decisions, end = [], 0
+        for call in calls:
+            rows = slice(end, end := end + len(call.observations))
+            own_logits = None if logits is None else logits[rows]
+            decisions.append(Decisions(actions[rows], log_probs[rows], values[rows], own_logits, *source))
+        return decisions
+
+    def play(
+        self,
+        game: str = "",
+        *,
+        greedy: bool = False,
+        pixel_format: str | None = None,
+        bottom_up: bool = False,
+        probabilities: bool = False,
+        observation: bool = False,
+        trainer_token: str | None = None,
+    ) -> AsyncSession:
+        """A session that takes raw screens.
+
+        Args:
+            game: if given, the server picks that game's policy and refuses to use another's.
+            pixel_format: "bgr" or "bgra". Otherwise arrays are grey, RGB or RGBA by their shape, and bytes are PNG.
+            probabilities, observation: also return those with each action.
+            trainer_token: needed to train, by sending rewards. The default is $PLAYFIELD_TRAINER_TOKEN.
+        """
+        options = pb.PlayRequest(
+            game=game,
+            policy=self._policy,
+            revision=self._revision,
+            greedy=greedy,
+            return_probabilities=probabilities,
+            return_observation=observation,
+        )
+        return AsyncSession(self._replicas, options, pixel_format, bottom_up, trainer_token, self._timeout)
+
+    async def describe(self) -> dict[str, ServedPolicy]:
+        """Every policy on one replica, by name."""
+        reply = await self._describe(pb.DescribeRequest())
+        return {
+            served.name: ServedPolicy(PolicySpec.from_proto(served.spec), served.revision, tuple(served.revisions))
+            for served in reply.policies
+        }
+
+    async def spec(self) -> PolicySpec:
+        """The spec of the policy that `act` would use."""
+        reply = await self._describe(pb.DescribeRequest(policy=self._policy, revision=self._revision))
+        return PolicySpec.from_proto(reply.policies[0].spec)
+
+    async def _describe(self, request: pb.DescribeRequest) -> pb.DescribeResponse:
+        return await self._replicas.call(
+            lambda endpoint, _: endpoint.stub.Describe(request, metadata=endpoint.connection.metadata), self._timeout
+        )
+
+    async def close(self) -> None:
+        await self._replicas.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()

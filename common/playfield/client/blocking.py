@@ -1,0 +1,89 @@
+"""The blocking client of the policy server: the asyncio client, on a thread that all instances share."""
+
+import asyncio
+import functools
+import threading
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+import uvloop
+
+from playfield.client.asynchronous import AsyncPolicyClient
+from playfield.client.session import AsyncSession
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_starting = threading.Lock()
+
+
+@functools.cache
+def _loop() -> asyncio.AbstractEventLoop:
+    loop = uvloop.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="playfield-client", daemon=True).start()
+    return loop
+
+
+def _wait(work: Coroutine[Any, Any, T]) -> T:
+    with _starting:
+        loop = _loop()
+    future = asyncio.run_coroutine_threadsafe(work, loop)
+    try:
+        return future.result()
+    except KeyboardInterrupt:
+        future.cancel()
+        raise
+
+
+def _blocking(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> Callable[Concatenate[Any, P], T]:
+    @functools.wraps(method)
+    def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return _wait(method(self._inner, *args, **kwargs))
+
+    return call
+
+
+class Session:
+    """See `AsyncSession`."""
+
+    def __init__(self, inner: AsyncSession) -> None:
+        self._inner = inner
+
+    step = _blocking(AsyncSession.step)
+    end_game = _blocking(AsyncSession.end_game)
+    close = _blocking(AsyncSession.close)
+
+    @property
+    def training_finished(self) -> bool:
+        return self._inner.training_finished
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class PolicyClient:
+    """Takes the arguments of `AsyncPolicyClient`. Threads may share one."""
+
+    def __init__(self, addresses: str | Sequence[str], **options: Any) -> None:
+        async def connect() -> AsyncPolicyClient:
+            return AsyncPolicyClient(addresses, **options)
+
+        self._inner = _wait(connect())
+
+    act = _blocking(AsyncPolicyClient.act)
+    describe = _blocking(AsyncPolicyClient.describe)
+    spec = _blocking(AsyncPolicyClient.spec)
+    close = _blocking(AsyncPolicyClient.close)
+
+    def play(self, game: str = "", **options: Any) -> Session:
+        """Takes the arguments of `AsyncPolicyClient.play`."""
+        return Session(self._inner.play(game, **options))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

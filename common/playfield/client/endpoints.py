@@ -1,0 +1,130 @@
+"""The client's view of its policy servers: whose turn it is, who is down, and when to try again."""
+
+import asyncio
+import itertools
+import random
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeVar
+
+import grpc
+
+from playfield.errors import Unavailable
+from playfield.rpc.channels import Connection
+from playfield.rpc.security import ClientSecurity
+from playfield.v1 import policy_pb2 as pb
+from playfield.v1.policy_pb2_grpc import PolicyServiceStub
+
+T = TypeVar("T")
+Stream = grpc.aio.StreamStreamCall[Any, Any]
+
+_SHUN_SECONDS = 1.0
+# A balancer picks a replica when a stream opens. Short-lived streams give a new replica its share.
+_STREAM_SECONDS = 2.0
+
+
+class Endpoint:
+    """One address: a replica, a balancer, or a DNS name that gRPC itself spreads calls over."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.stub = PolicyServiceStub(connection.channel)
+        self.shunned_until = 0.0
+        self._idle: list[tuple[Stream, float]] = []
+
+    def is_down(self, now: float) -> bool:
+        """One that has failed stays out of the rotation until gRPC has a working connection to it again."""
+        if self.shunned_until and now > self.shunned_until and self.connection.is_up():
+            self.shunned_until = 0.0
+        return bool(self.shunned_until)
+
+    async def act_on_stream(self, request: pb.ActRequest) -> pb.ActResponse:
+        now = time.monotonic()
+        while self._idle and (self._idle[0][1] < now or self._idle[0][0].done()):
+            self._idle.pop(0)[0].cancel()
+        if self._idle:
+            stream, expiry = self._idle.pop(0)
+        else:
+            stream = self.stub.ActStream(metadata=self.connection.metadata)
+            expiry = now + _STREAM_SECONDS * random.uniform(0.5, 1)
+        try:
+            reply: pb.ActResponse = await exchange(stream, request)
+        except BaseException:
+            stream.cancel()
+            raise
+        self._idle.append((stream, expiry))
+        return reply
+
+
+async def exchange(stream: Stream, request: object) -> Any:
+    """One request and its reply. However the stream ends, that comes out as the error of its status."""
+    try:
+        await stream.write(request)
+        if reply := await stream.read():
+            return reply
+    except (asyncio.InvalidStateError, grpc.aio.AioRpcError):
+        pass
+    code, details = await stream.code(), await stream.details()
+    raise grpc.aio.AioRpcError(code, grpc.aio.Metadata(), grpc.aio.Metadata(), details)
+
+
+class Replicas:
+    def __init__(
+        self, addresses: str | Sequence[str], security: ClientSecurity, token: str | None, retries: int
+    ) -> None:
+        self._retries = retries
+        listed = addresses.strip(", ").split(",") if isinstance(addresses, str) else addresses or [""]
+        self._endpoints = [Endpoint(Connection(address, "policy", security, token)) for address in listed]
+        self._turns = itertools.count(random.randrange(len(self._endpoints)))
+
+    def _next(self) -> Endpoint:
+        now = time.monotonic()
+        usable = [endpoint for endpoint in self._endpoints if not endpoint.is_down(now)] or self._endpoints
+        return usable[next(self._turns) % len(usable)]
+
+    async def call(
+        self,
+        send: Callable[[Endpoint, int], Awaitable[T]],
+        timeout: float,
+        patience: float = 1.0,
+        first: Endpoint | None = None,
+    ) -> T:
+        """Calls `send(endpoint, attempt)` until one succeeds, or fails in a way that a retry cannot mend.
+
+        A frozen replica gives no error, so an attempt is given up after `patience` seconds. That triples each time it
+        runs out, so a call that is merely slow does finish.
+        """
+        deadline = time.monotonic() + timeout
+        for attempt in itertools.count():
+            endpoint = first if first and not attempt else self._next()
+            # Each address gets one try at once. The retries come after that, with waits that double from 20 ms.
+            retry = attempt + 2 - len(self._endpoints)
+            last = retry > self._retries
+            allowed = min(timeout if last else patience, deadline - time.monotonic())
+            try:
+                async with asyncio.timeout(allowed):
+                    return await send(endpoint, attempt)
+            except grpc.aio.AioRpcError as failure:
+                error = endpoint.connection.error(failure)
+                if not isinstance(error, Unavailable):
+                    raise error from None
+                rest = _SHUN_SECONDS if not endpoint.connection.is_up() else 0.0
+            except TimeoutError:
+                error = Unavailable(
+                    f"the policy server at {endpoint.connection.address} did not answer within {timeout:g} s"
+                )
+                # Long enough for gRPC's pings to find out whether it is frozen.
+                patience, rest = 3 * patience, 5 * _SHUN_SECONDS
+            if rest:
+                endpoint.shunned_until = time.monotonic() + rest
+            pause = min(0.01 * 2**retry, 2.0) * random.uniform(0.5, 1) if retry > 0 else 0.0
+            if last or time.monotonic() + pause + 0.001 >= deadline:
+                break
+            await asyncio.sleep(pause)
+        raise error
+
+    async def close(self) -> None:
+        for endpoint in self._endpoints:
+            await endpoint.connection.close()
+        # The streams just cancelled still report back, and gRPC logs an error if this loop has closed by then.
+        await asyncio.sleep(0.01)

@@ -1,0 +1,162 @@
+"""The client's side of Play. It keeps the last few screens, so the session survives the loss of its replica."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import lz4.block
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from playfield.client.endpoints import Endpoint, Replicas, Stream, exchange
+from playfield.data.images import Pixels, as_pixels, decode_images
+from playfield.errors import InvalidArgument
+from playfield.rpc.security import TRAINER_TOKEN_KEY, Security
+from playfield.spec import Version
+from playfield.v1 import policy_pb2 as pb
+from playfield.v1.spec_pb2 import COMPRESSION_LZ4
+
+_FORMATS: dict[tuple[int, ...], tuple[str, ...]] = {
+    (): ("grey",),
+    (1,): ("grey",),
+    (3,): ("rgb", "bgr"),
+    (4,): ("rgba", "bgra"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class PlayedAction:
+    """Hold it for `repeat` frames."""
+
+    index: int
+    name: str
+    ale_code: int
+    repeat: int
+    value: float
+    probabilities: NDArray[np.float32] | None
+    observation: Pixels | None
+    version: Version
+    replica: str
+
+
+class AsyncSession:
+    def __init__(
+        self,
+        replicas: Replicas,
+        options: pb.PlayRequest,
+        pixel_format: str | None,
+        bottom_up: bool,
+        trainer_token: str | None,
+        timeout: float,
+    ) -> None:
+        self.training_finished = False
+        self._replicas, self._options, self._timeout = replicas, options, timeout
+        self._format, self._bottom_up = pixel_format and pixel_format.lower().replace("gray", "grey"), bottom_up
+        token = trainer_token or Security().token("trainer")
+        self._metadata = ((TRAINER_TOKEN_KEY, token),) if token else ()
+        self._history: list[pb.EarlierScreens] = []
+        self._open: tuple[Endpoint, Stream] | None = None
+        self._training = False
+
+    async def step(
+        self,
+        screen: ArrayLike | bytes,
+        previous_screen: ArrayLike | bytes | None = None,
+        *,
+        new_game: bool = False,
+        reward: float | None = None,
+        life_lost: bool = False,
+        seed: int | None = None,
+    ) -> PlayedAction:
+        """`previous_screen` is the one a frame before `screen`. A `reward`, even 0, has the session trained on."""
+        request = pb.PlayRequest(new_game=new_game, reward=reward, life_lost=life_lost, seed=seed)
+        reply = await self._send(request, screen, previous_screen)
+        seen = reply.observation
+        return PlayedAction(
+            reply.index,
+            reply.name,
+            reply.ale_code,
+            reply.repeat,
+            reply.value,
+            np.array(reply.probabilities[:], np.float32) if reply.probabilities else None,
+            decode_images(seen, tuple(seen.shape), "observation")[0] if seen.count else None,
+            Version.from_proto(reply.version),
+            reply.replica,
+        )
+
+    async def end_game(
+        self,
+        screen: ArrayLike | bytes | None = None,
+        previous_screen: ArrayLike | bytes | None = None,
+        *,
+        reward: float | None = None,
+        truncated: bool = False,
+    ) -> None:
+        """Reports a game's last step, which matters when training. `truncated` means that it was cut off."""
+        await self._send(
+            pb.PlayRequest(reward=reward, terminated=not truncated, truncated=truncated), screen, previous_screen
+        )
+        self._history = []
+
+    def _encode(self, screen: ArrayLike | bytes | None) -> pb.Screen | None:
+        if screen is None:
+            return None
+        if isinstance(screen, bytes):
+            return pb.Screen(data=screen, format=pb.PIXEL_FORMAT_PNG, bottom_up=self._bottom_up)
+        pixels = as_pixels(screen, "screen")
+        fitting = _FORMATS.get(pixels.shape[2:], ()) if pixels.ndim > 1 else ()
+        if not fitting or self._format not in (None, *fitting):
+            expected = f"{self._format} pixels" if fitting else "shape [height, width], or with 1, 3 or 4 channels last"
+            raise InvalidArgument(f"screen: expected {expected}, got shape {list(pixels.shape)}")
+        return pb.Screen(
+            data=lz4.block.compress(np.ascontiguousarray(pixels), store_size=False),
+            compression=COMPRESSION_LZ4,
+            format=pb.PixelFormat.Value(f"PIXEL_FORMAT_{(self._format or fitting[0]).upper()}"),
+            height=pixels.shape[0],
+            width=pixels.shape[1],
+            bottom_up=self._bottom_up,
+        )
+
+    async def _send(
+        self, request: pb.PlayRequest, screen: ArrayLike | bytes | None, previous: ArrayLike | bytes | None
+    ) -> pb.PlayResponse:
+        screens = {"screen": self._encode(screen), "previous_screen": self._encode(previous)}
+        request.MergeFrom(self._options)
+        for name, message in screens.items():
+            if message:
+                getattr(request, name).CopyFrom(message)
+        history = [] if request.new_game else self._history
+        self._training |= request.HasField("reward")
+
+        async def send(endpoint: Endpoint, attempt: int) -> pb.PlayResponse:
+            if not self._open:
+                del request.history[:]
+                request.history.extend(history)
+                # As with Act, a proxy can time a unary call out. And HAProxy passes on its status, but not a stream's.
+                if attempt and not self._training:
+                    return await endpoint.stub.PlayOnce(request, metadata=endpoint.connection.metadata)
+                self._open = endpoint, endpoint.stub.Play(metadata=endpoint.connection.metadata + self._metadata)
+            try:
+                reply: pb.PlayResponse = await exchange(self._open[1], request)
+            except BaseException:
+                await self.close()
+                raise
+            return reply
+
+        # A session that trains is made to wait for the learner, which is no sign of a frozen replica.
+        patience = self._timeout / 2 if self._training else 1.0
+        reply = await self._replicas.call(send, self._timeout, patience, self._open[0] if self._open else None)
+        # One at the least, by which a new replica knows that a game is under way.
+        self._history = [*history, pb.EarlierScreens(**screens)][-max(reply.history, 1) :]
+        self.training_finished = reply.training_finished
+        return reply
+
+    async def close(self) -> None:
+        if self._open:
+            self._open[1].cancel()
+            self._open = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()

@@ -1,0 +1,1 @@
+"""What travels between the services: images, frames and rollouts."""

@@ -1,0 +1,38 @@
+"""Screens to observations, byte for byte as ale-py's AtariVectorEnv does it."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from playfield.data.images import Pixels
+from playfield.spec import GameSpec
+
+# Screens are too small to gain from OpenCV's thread pool.
+cv2.setNumThreads(0)
+
+_TO_GREY = {
+    "rgb": cv2.COLOR_RGB2GRAY,
+    "bgr": cv2.COLOR_BGR2GRAY,
+    "rgba": cv2.COLOR_RGBA2GRAY,
+    "bgra": cv2.COLOR_BGRA2GRAY,
+}
+_TO_RGB = {"grey": cv2.COLOR_GRAY2RGB, "bgr": cv2.COLOR_BGR2RGB, "rgba": cv2.COLOR_RGBA2RGB, "bgra": cv2.COLOR_BGRA2RGB}
+
+
+def convert(screen: Pixels, layout: str, game: GameSpec) -> Pixels:
+    """Turns a screen of the given layout (grey, rgb, bgr, rgba or bgra) grey or RGB, as the game is seen."""
+    code = (_TO_RGB if game.color else _TO_GREY).get(layout)
+    return screen if code is None else np.asarray(cv2.cvtColor(screen, code), np.uint8)
+
+
+def make_frame(screens: Sequence[Pixels], game: GameSpec) -> Pixels:
+    """Pools the last one or two converted screens of a step, then resizes. Any other order gives other bytes."""
+    pooled = screens[0] if len(screens) == 1 else np.maximum(screens[0], screens[1])
+    return np.asarray(cv2.resize(pooled, (game.frame_width, game.frame_height), interpolation=cv2.INTER_AREA), np.uint8)
+
+
+def push_frame(observation: Pixels | None, frame: Pixels, game: GameSpec) -> Pixels:
+    """The observation after `observation`, which is None at the start of a game."""
+    older = np.zeros((game.stack - 1, *frame.shape), np.uint8) if observation is None else observation[1:]
+    return np.concatenate([older, frame[None]])

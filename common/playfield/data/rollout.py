@@ -1,0 +1,145 @@
+"""Rollouts: built step by step where the game is played, checked and unpacked at the trainer."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from playfield.data.images import Pixels, decode_images, encode_images
+from playfield.errors import InvalidArgument
+from playfield.spec import GameSpec
+from playfield.v1 import trainer_pb2
+
+PROTOCOL = 1
+"""The number that `JoinRequest.protocol` must carry."""
+
+
+class Step(NamedTuple):
+    update: int
+    action: int
+    log_prob: float
+    value: float
+    reward: float
+    life_lost: bool
+    terminated: bool
+    truncated: bool
+
+
+# In the order of Step's fields.
+_COLUMNS = {
+    "updates": np.uint64,
+    "actions": np.int64,
+    "log_probs": np.float32,
+    "values": np.float32,
+    "rewards": np.float32,
+    "life_lost": np.bool_,
+    "terminated": np.bool_,
+    "truncated": np.bool_,
+}
+
+
+class RolloutBuilder:
+    """Cuts one emulator's play into rollouts, and keeps its whole-game score across them."""
+
+    def __init__(self, observation: Pixels) -> None:
+        self._score = 0.0
+        self._begin(observation)
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def _begin(self, observation: Pixels) -> None:
+        self._observation = observation
+        self._frames = list(observation.copy())
+        self._steps: list[Step] = []
+        self._scores: list[float] = []
+
+    def add(self, step: Step, frame: Pixels, observation: Pixels) -> None:
+        """`frame` is what the action led to. `observation` is the next to act on, in a new game if this one ended."""
+        self._steps.append(step)
+        self._score += step.reward
+        if step.truncated:
+            self._frames.append(frame.copy())
+        if step.terminated or step.truncated:
+            self._scores.append(self._score)
+            self._score = 0.0
+        self._frames.append(observation[-1].copy())
+        self._observation = observation
+
+    def finish(self) -> trainer_pb2.Rollout:
+        """Returns the steps added so far, and starts the next rollout where this one ends."""
+        columns = dict(zip(_COLUMNS, zip(*self._steps, strict=True), strict=True))
+        message = trainer_pb2.Rollout(frames=encode_images(np.array(self._frames)), scores=self._scores, **columns)
+        self.drop_steps()
+        return message
+
+    def drop_steps(self) -> None:
+        self._begin(self._observation)
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """See trainer.proto for the meaning of each field and the order of the frames."""
+
+    frames: Pixels
+    actions: NDArray[np.int64]
+    log_probs: NDArray[np.float32]
+    values: NDArray[np.float32]
+    updates: NDArray[np.uint64]
+    rewards: NDArray[np.float32]
+    life_lost: NDArray[np.bool_]
+    terminated: NDArray[np.bool_]
+    truncated: NDArray[np.bool_]
+    scores: list[float]
+
+    @classmethod
+    def decode(cls, message: trainer_pb2.Rollout, game: GameSpec, steps: int) -> Self:
+        columns: dict[str, Any] = {}
+        for name, dtype in _COLUMNS.items():
+            values = getattr(message, name)
+            if len(values) != steps:
+                raise InvalidArgument(f"{name}: expected {steps} entries, got {len(values)}")
+            columns[name] = np.array(values[:], dtype)
+
+        def require(name: str, values: NDArray[np.generic], good: NDArray[np.bool_], expected: str) -> None:
+            if not good.all():
+                raise InvalidArgument(f"{name}: expected {expected}, got {values[~good][0]} at index {good.argmin()}")
+
+        actions, log_probs, rewards, terminated, truncated = (
+            columns[name] for name in ("actions", "log_probs", "rewards", "terminated", "truncated")
+        )
+        scores = np.array(message.scores[:])
+        require("actions", actions, actions < len(game.actions), f"0 to {len(game.actions) - 1}")
+        # Below -80 the probability underflows float32 and importance weights overflow it.
+        require("log_probs", log_probs, (log_probs <= 0) & (log_probs >= -80), "-80 to 0")
+        require("rewards", rewards, np.isfinite(rewards), "finite numbers")
+        require("values", columns["values"], np.isfinite(columns["values"]), "finite numbers")
+        require("scores", scores, np.isfinite(scores), "finite numbers")
+        require("truncated", truncated, ~(terminated & truncated), "False on a terminated step")
+        cut_off = np.count_nonzero(truncated)
+        ended = cut_off + np.count_nonzero(terminated)
+        if len(scores) != ended:
+            raise InvalidArgument(f"scores: expected {ended}, one for each game that ended, got {len(scores)}")
+        if message.frames.count != game.stack + steps + cut_off:
+            raise InvalidArgument(
+                f"frames: expected {game.stack + steps + cut_off} (a stack of {game.stack}, {steps} steps and "
+                f"{cut_off} truncated games), got {message.frames.count}"
+            )
+        return cls(decode_images(message.frames, game.frame_shape, "frames"), scores=scores.tolist(), **columns)
+
+    def stacks(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Positions in `frames`, each `[steps, stack]`: of the observations acted on, and of those that they led to.
+
+        -1 stands for a frame of zeros. A truncated step leads to its game's final observation; a terminated step leads
+        to the first observation of the next game.
+        """
+        steps = len(self.actions)
+        stack = len(self.frames) - steps - np.count_nonzero(self.truncated)
+        newest = stack - 1 + np.concatenate([[0], np.cumsum(1 + self.truncated)])
+        new_game = np.concatenate([[False], self.terminated | self.truncated])
+        game_start = np.maximum.accumulate(np.where(new_game, newest, 0))
+        positions = newest[:, None] + np.arange(1 - stack, 1)
+        positions[positions < game_start[:, None]] = -1
+        final = np.column_stack([positions[:-1, 1:], newest[:-1] + 1])
+        return positions[:-1], np.where(self.truncated[:, None], final, positions[1:])

@@ -1,0 +1,1 @@
+"""gRPC as every service uses it: calling, listening, security and probes."""

@@ -1,0 +1,62 @@
+"""A client's side of the trainer's service. While the trainer is unreachable, every call waits for it."""
+
+import itertools
+import socket
+from collections.abc import Sequence
+from typing import Any
+
+import grpc
+
+from playfield.data.rollout import PROTOCOL
+from playfield.rpc.channels import Connection
+from playfield.rpc.retry import Outage
+from playfield.spec import Version
+from playfield.v1 import trainer_pb2 as pb
+from playfield.v1.trainer_pb2_grpc import TrainerServiceStub
+
+_CALL_SECONDS = 60.0
+
+
+class RunFinished(Exception):
+    """The trainer says that the run is over."""
+
+
+class TrainerLink:
+    """After `join`, any call may raise NotFound, which means join again, or RunFinished."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._stub = TrainerServiceStub(connection.channel)
+        self._outage = Outage()
+
+    async def join(self) -> pb.JoinResponse:
+        joined: pb.JoinResponse = await self._call(
+            self._stub.Join, pb.JoinRequest(protocol=PROTOCOL, label=socket.gethostname())
+        )
+        self._id, self._sequence = joined.client_id, itertools.count(1)
+        return joined
+
+    async def permit(self, group: int, rollouts: int) -> Version:
+        request = pb.AcquirePermitRequest(client_id=self._id, group=group, rollouts=rollouts)
+        while True:
+            reply = await self._call(self._stub.AcquirePermit, request)
+            if reply.HasField("min_version"):
+                return Version.from_proto(reply.min_version)
+
+    async def submit(self, group: int, rollouts: Sequence[pb.Rollout], seconds: pb.StageSeconds | None = None) -> None:
+        request = pb.SubmitRolloutsRequest(
+            client_id=self._id, sequence=next(self._sequence), group=group, rollouts=rollouts, seconds=seconds
+        )
+        await self._call(self._stub.SubmitRollouts, request)
+
+    async def _call(self, method: Any, request: object) -> Any:
+        async def attempt() -> Any:
+            try:
+                return await method(request, metadata=self._connection.metadata, timeout=_CALL_SECONDS)
+            except grpc.aio.AioRpcError as failure:
+                raise self._connection.error(failure) from None
+
+        reply = await self._outage.outlast(attempt)
+        if getattr(reply, "finished", False):
+            raise RunFinished
+        return reply

@@ -1,0 +1,1 @@
+"""The layer above the services: launching, evaluating, studies and reports. It is the Python API."""

@@ -1,0 +1,85 @@
+"""playfield.v1.PolicyService."""
+
+import contextlib
+from operator import attrgetter
+from typing import NoReturn
+
+from playfield.errors import InvalidArgument, PlayfieldError
+from playfield.rpc.listening import Context, answers
+from playfield.spec import Version
+from playfield.v1 import policy_pb2 as pb
+from playfield.v1.policy_pb2_grpc import PolicyServiceServicer
+from playfield_policy_server.play.recording import Recorder, Training
+from playfield_policy_server.play.sessions import Session
+from playfield_policy_server.replica import Replica
+
+
+class PolicyService(PolicyServiceServicer):
+    def __init__(self, replica: Replica, training: Training | None) -> None:
+        self._replica, self._training = replica, training
+
+    @answers
+    async def Describe(self, request: pb.DescribeRequest, context: Context) -> pb.DescribeResponse:
+        store = self._replica.store
+        if request.HasField("policy"):
+            models = [await store.model(request.policy, request.revision)]
+        else:
+            models = [policy.current for policy in store.policies.values()]
+        policies = [
+            pb.ServedPolicy(
+                name=model.name,
+                revision=model.revision,
+                spec=model.spec.to_proto(),
+                revisions=store.policy(model.name).revisions,
+            )
+            for model in models
+        ]
+        return pb.DescribeResponse(
+            policies=policies, replica=self._replica.name, max_observations=self._replica.max_observations
+        )
+
+    @answers
+    async def Act(self, request: pb.ActRequest, context: Context) -> pb.ActResponse:
+        return await self._replica.counted("Act", self._act(request))
+
+    @answers
+    async def ActStream(self, requests: object, context: Context) -> None:  # type: ignore[override]
+        await self._replica.streams.serve(
+            context, lambda request: self._replica.counted("ActStream", self._act(request))
+        )
+
+    @answers
+    async def Play(self, requests: object, context: Context) -> None:  # type: ignore[override]
+        def enrol() -> Recorder:
+            if not self._training:
+                raise PlayfieldError(
+                    "this server serves files, so it cannot train: send no rewards, or serve with --trainer"
+                )
+            return self._training.recorder(dict(context.invocation_metadata() or ()))
+
+        with contextlib.closing(Session(self._replica, enrol)) as session:
+            await self._replica.streams.serve(
+                context, lambda request: self._replica.counted("Play", session.decide(request)), attrgetter("new_game")
+            )
+
+    @answers
+    async def PlayOnce(self, request: pb.PlayRequest, context: Context) -> pb.PlayResponse:
+        def enrol() -> NoReturn:
+            raise InvalidArgument("reward: expected none, since PlayOnce cannot train; use Play")
+
+        return await self._replica.counted("PlayOnce", Session(self._replica, enrol).decide(request))
+
+    async def _act(self, request: pb.ActRequest) -> pb.ActResponse:
+        minimum = Version.from_proto(request.min_version) if request.HasField("min_version") else None
+        model = await self._replica.store.model(request.policy, request.revision, minimum)
+        choices = await self._replica.act(model, request.observations, request.greedy, request.seeds[:])
+        return pb.ActResponse(
+            actions=choices.actions.tolist(),
+            log_probs=choices.log_probs.tolist(),
+            values=choices.values.tolist(),
+            logits=choices.logits.ravel().tolist() if request.return_logits else None,
+            version=model.spec.version.to_proto(),
+            policy=model.name,
+            revision=model.revision,
+            replica=self._replica.name,
+        )

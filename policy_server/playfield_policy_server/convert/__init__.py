@@ -1,0 +1,1 @@
+"""Policy files from other files: importing and int8."""

@@ -1,0 +1,1 @@
+"""From observations to actions: the model, the batcher and sampling."""

@@ -1,0 +1,1 @@
+"""Sessions of raw screens, and their recording for a trainer."""

@@ -1,0 +1,133 @@
+"""Turns the play of harnesses into rollouts for the trainer.
+
+A game may be shorter than a rollout, and a harness may open a stream for each game. So rollouts belong to lanes: a
+game borrows a lane, and the next game to begin, on any stream, carries on where it ended. Each lane is a client of the
+trainer in its own right, so one that stands idle loses its permit like any slow client.
+"""
+
+import asyncio
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from playfield.data.images import Pixels
+from playfield.data.rollout import RolloutBuilder, Step
+from playfield.errors import NotFound, PlayfieldError, Unauthenticated, Unavailable
+from playfield.rpc.channels import Connection
+from playfield.rpc.listening import is_token
+from playfield.rpc.security import TRAINER_TOKEN_KEY, token_variable
+from playfield.rpc.trainer_link import RunFinished, TrainerLink
+from playfield.spec import Version
+
+_TRAINER_PATIENCE = 10.0
+
+
+class Decision(NamedTuple):
+    observation: Pixels
+    action: int
+    log_prob: float
+    value: float
+    version: Version
+    began_game: bool
+
+
+class _Lane:
+    def __init__(self, connection: Connection) -> None:
+        self._link = TrainerLink(connection)
+        self._rollout_steps = 0
+        self._permit: Version | None = None
+        self._builder: RolloutBuilder | None = None
+        self._ending: tuple[Version, Step, Pixels] | None = None
+        """The last game's last step, which waits for the next game's first frame."""
+
+    def drop_rollout(self) -> None:
+        self._builder = self._ending = self._permit = None
+
+    async def record(self, decision: Decision, step: Step, observation: Pixels) -> Version | None:
+        if self._ending and decision.began_game:
+            await self._add(*self._ending, decision.observation)
+        elif self._ending or self._builder is None:
+            self.drop_rollout()
+            self._builder = RolloutBuilder(decision.observation)
+        self._ending = None
+        if step.terminated or step.truncated:
+            self._ending = decision.version, step, observation[-1].copy()
+            return None
+        await self._add(decision.version, step, observation[-1], observation)
+        return self._permit
+
+    async def _add(self, version: Version, step: Step, frame: Pixels, observation: Pixels) -> None:
+        assert self._builder is not None
+        self._builder.add(step, frame, observation)
+        try:
+            self._rollout_steps = self._rollout_steps or (await self._link.join()).rollout_steps
+            self._permit = self._permit or await self._link.permit(0, 1)
+            if version.incarnation_id != self._permit.incarnation_id:
+                raise NotFound("the trainer has restarted")
+            if len(self._builder) == self._rollout_steps:
+                await self._link.submit(0, [self._builder.finish()])
+                self._permit = await self._link.permit(0, 1)
+        except NotFound:
+            # What the trainer's last incarnation played means nothing to this one. The game's score goes on.
+            self._builder.drop_steps()
+            self._rollout_steps, self._permit = 0, None
+
+
+class Training:
+    def __init__(self, connection: Connection, token: str | None, open_to_all: bool) -> None:
+        """`open_to_all`: whoever can call this server could call a trainer with no token directly."""
+        self._connection, self._token, self._open_to_all = connection, token, open_to_all
+        self._idle: list[_Lane] = []
+        self.finished_under: tuple[str, int] | None = None
+
+    def recorder(self, metadata: Mapping[str, object]) -> "Recorder":
+        if not (self._token or self._open_to_all):
+            raise PlayfieldError(
+                f"training through this server needs it and its trainer to have {token_variable('trainer')}"
+            )
+        if self._token and not is_token(metadata.get(TRAINER_TOKEN_KEY), self._token):
+            raise Unauthenticated(f"rewards train the policy, so they need the trainer's token in {TRAINER_TOKEN_KEY}")
+        return Recorder(self)
+
+    def borrow(self) -> _Lane:
+        return self._idle.pop() if self._idle else _Lane(self._connection)
+
+    def give_back(self, lane: _Lane) -> None:
+        self._idle.append(lane)
+
+
+class Recorder:
+    """One session's part in training."""
+
+    def __init__(self, training: Training) -> None:
+        self._training = training
+        self._lane: _Lane | None = None
+        self.finished = False
+
+    async def record(self, decision: Decision, step: Step, observation: Pixels) -> Version | None:
+        """Waits while the trainer has no room. Returns the version that the next decision needs."""
+        incarnation = decision.version.incarnation_id
+        self.finished = self._training.finished_under == incarnation
+        if self.finished:
+            self.abandon_game()
+            return None
+        lane = self._lane = self._lane or self._training.borrow()
+        try:
+            async with asyncio.timeout(_TRAINER_PATIENCE):
+                minimum = await lane.record(decision, step, observation)
+        except RunFinished:
+            self._training.finished_under, self.finished = incarnation, True
+            self.abandon_game()
+            return None
+        except TimeoutError:
+            raise Unavailable(f"the trainer has taken no rollouts for {_TRAINER_PATIENCE:g} s") from None
+        if step.terminated or step.truncated:
+            self._training.give_back(lane)
+            self._lane = None
+        return minimum
+
+    def abandon_game(self) -> None:
+        """A game with no end has no score and no last step, so its unfinished rollout goes with it."""
+        if self._lane:
+            self._lane.drop_rollout()
+            self._training.give_back(self._lane)
+            self._lane = None

@@ -1,0 +1,138 @@
+"""A Play session: one harness's frame stack, from one decision to the next."""
+
+import asyncio
+import math
+from collections.abc import Callable
+
+from playfield.data.frames import push_frame
+from playfield.data.images import Pixels
+from playfield.data.rollout import Step
+from playfield.errors import InvalidArgument, PlayfieldError
+from playfield.names import same_game
+from playfield.spec import GameSpec
+from playfield.v1 import policy_pb2 as pb
+from playfield.v1.spec_pb2 import Images
+from playfield_policy_server.inference.model import Model
+from playfield_policy_server.inference.sampling import make_draws, probabilities
+from playfield_policy_server.play.recording import Decision, Recorder
+from playfield_policy_server.play.screens import Screens, frame_of, screen_size
+from playfield_policy_server.replica import Replica
+
+# Work on more pixels than this would hold up the other sessions, so it goes to a thread.
+_INLINE_PIXELS = 200_000
+_LARGEST_REWARD = 1e30
+
+
+class Session:
+    def __init__(self, replica: Replica, enrol: Callable[[], Recorder]) -> None:
+        """`enrol` is called when the first reward comes, and raises if this harness may not train."""
+        self._replica, self._enrol = replica, enrol
+        self._recorder: Recorder | None = None
+        self._names = {"game": "", "policy": "", "revision": ""}
+        self._first = True
+        self._observation: Pixels | None = None
+        self._last: Decision | None = None
+        """Kept only in a game that began on this stream. No other has a known score, so no other is trained on."""
+
+    def close(self) -> None:
+        if self._recorder:
+            self._recorder.abandon_game()
+
+    async def decide(self, request: pb.PlayRequest) -> pb.PlayResponse:
+        ends = request.terminated or request.truncated
+        self._check(request, ends)
+        model = await self._model(request)
+        game = model.spec.game
+        if request.HasField("reward") and not self._recorder:
+            self._recorder = self._enrol()
+        if self._recorder and request.greedy:
+            raise InvalidArgument("greedy: expected false, since a session that trains must sample its actions")
+        self._replica.batcher.admit(1)
+        observation = await self._observe(request, game)
+
+        if self._recorder and request.new_game:
+            self._recorder.abandon_game()
+        elif self._recorder and self._last:
+            last, truncated = self._last, request.truncated and not request.terminated
+            flags = request.life_lost, request.terminated, truncated
+            step = Step(last.version.update, last.action, last.log_prob, last.value, request.reward, *flags)
+            if minimum := await self._recorder.record(last, step, observation):
+                model = await self._replica.store.model(model.name, "", minimum)
+
+        reply = pb.PlayResponse(
+            history=game.stack - 1,
+            training_finished=bool(self._recorder and self._recorder.finished),
+            version=model.spec.version.to_proto(),
+            policy=model.name,
+            revision=model.revision,
+            replica=self._replica.name,
+        )
+        if ends:
+            self._observation = self._last = None
+            return reply
+        draws = make_draws(1, request.greedy, [request.seed] if request.HasField("seed") else ())
+        choices = await self._replica.batcher.act(model, observation[None], draws)
+        reply.index, reply.value, reply.repeat = int(choices.actions[0]), choices.values[0], game.action_repeat
+        reply.name, reply.ale_code = game.actions[reply.index]
+        if request.return_probabilities:
+            reply.probabilities.extend(probabilities(choices.logits[0]).tolist())
+        if request.return_observation:
+            reply.observation.CopyFrom(Images(count=1, shape=observation.shape, data=observation.tobytes()))
+        if request.new_game or self._last:
+            self._last = Decision(
+                observation, reply.index, float(choices.log_probs[0]), reply.value, model.spec.version, request.new_game
+            )
+        self._observation, self._first = observation, False
+        return reply
+
+    def _check(self, request: pb.PlayRequest, ends: bool) -> None:
+        if request.history and (request.new_game or not self._first):
+            raise InvalidArgument("history: expected only in a stream's first request, and not with new_game")
+        if ends and request.new_game:
+            raise InvalidArgument("expected a game to last at least one step, got new_game and its end in one request")
+        if not (request.new_game or request.history or self._observation is not None or (self._first and not ends)):
+            raise InvalidArgument(
+                f"expected new_game, since no game is under way, got {'an end' if ends else 'a step'}"
+            )
+        if not abs(request.reward) < _LARGEST_REWARD:
+            raise InvalidArgument(f"reward: expected a finite number, got {request.reward}")
+        if not (ends or request.HasField("screen")):
+            raise InvalidArgument("screen: expected one, got none")
+
+    async def _model(self, request: pb.PlayRequest) -> Model:
+        store, names = self._replica.store, self._names
+        for field, name in names.items():
+            names[field] = getattr(request, field) or name
+        game, policy = names["game"], names["policy"]
+        if game and not policy and len(store.policies) > 1:
+            fitting = [
+                name for name, served in store.policies.items() if same_game(game, served.current.spec.game.name)
+            ]
+            if not fitting:
+                raise PlayfieldError(f"no policy here plays {game!r}; this server has {', '.join(store.policies)}")
+            policy = fitting[0] if len(fitting) == 1 else ""
+        model = await store.model(policy, names["revision"])
+        if game and not same_game(game, model.spec.game.name):
+            raise PlayfieldError(f"this harness plays {game!r}, but policy {model.name} plays {model.spec.game.name}")
+        return model
+
+    async def _observe(self, request: pb.PlayRequest, game: GameSpec) -> Pixels:
+        before = None if request.new_game else self._observation
+        if before is not None and before.shape != game.observation_shape:
+            raise PlayfieldError("the policy was replaced by one that sees other frames; open a new stream")
+        steps: list[Screens] = [*request.history[-game.stack :], *([request] if request.HasField("screen") else [])]
+        pixels = sum(
+            math.prod(screen_size(getattr(screens, field), field))
+            for screens in steps
+            for field in ("screen", "previous_screen")
+            if screens.HasField(field)
+        )
+
+        def stack() -> Pixels:
+            observation = before
+            for screens in steps:
+                observation = push_frame(observation, frame_of(screens, game), game)
+            assert observation is not None
+            return observation
+
+        return stack() if pixels <= _INLINE_PIXELS else await asyncio.to_thread(stack)

@@ -1,0 +1,1 @@
+"""Where policies come from, and the store that holds them."""

@@ -1,0 +1,1 @@
+"""The objectives, and the maths that they are made of."""

@@ -1,0 +1,62 @@
+"""Random network distillation (Burda et al. 2018): a frame is as novel as a predictor is wrong about it."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from playfield.spec import GameSpec
+from playfield_trainer.algorithms.batch import Batch
+from playfield_trainer.algorithms.returns import running_sums
+from playfield_trainer.config.settings import RndSettings
+from playfield_trainer.models.inputs import Inputs, RunningMoments, select_rows
+from playfield_trainer.models.networks import UNITS, encoder, orthogonal, run_layers
+
+
+class BonusScale(nn.Module):
+    """Divides bonuses by the running deviation of their discounted sum over time."""
+
+    carry: Tensor
+
+    def __init__(self, gamma: float) -> None:
+        super().__init__()
+        self.gamma = gamma
+        self.moments = RunningMoments()
+        self.register_buffer("carry", torch.zeros(()))
+
+    def forward(self, errors: Tensor) -> Tensor:
+        # Rollouts come from any emulator in any order, so each sum starts from the mean of where the last ones ended.
+        sums = running_sums(errors, self.carry, self.gamma)
+        self.carry.copy_(sums[-1].mean())
+        self.moments.observe(sums.flatten())
+        return errors / (self.moments.variance.sqrt() + 1e-8)
+
+
+class Rnd(nn.Module):
+    def __init__(self, game: GameSpec, size: str, settings: RndSettings, dtype: torch.dtype) -> None:
+        super().__init__()
+        units = UNITS[size]
+        self.settings = settings
+        self.inputs = Inputs(game.frame_shape, whiten=True, dtype=dtype)
+        self.target = nn.Sequential(*encoder(size, game, 1, nn.LeakyReLU(inplace=True))).requires_grad_(False)
+        self.predictor = nn.Sequential(
+            *encoder(size, game, 1, nn.LeakyReLU(inplace=True)),
+            *(layer for _ in range(2) for layer in (nn.ReLU(), orthogonal(nn.Linear(units, units)))),
+        )
+        self.scale = BonusScale(settings.rnd_gamma)
+
+    @torch.no_grad()
+    def bonuses(self, batch: Batch, frames: Tensor, rng: np.random.Generator) -> Tensor:
+        """Scaled `[T, B]` bonuses for the newest frame that each step led to. `loss` then trains on those frames."""
+        self.inputs.observe(batch.sample_frames(rng))
+        self._frames = self.inputs(frames, batch.next_observations[..., -1].reshape(-1, 1))
+        self._targets = run_layers(self.target, self._frames)
+        errors = (run_layers(self.predictor, self._frames) - self._targets).square().mean(1)
+        scaled: Tensor = self.scale(errors.view_as(batch.rewards))
+        return scaled
+
+    def loss(self, rows: Tensor) -> Tensor:
+        """`rows` is a minibatch in random order."""
+        rows = rows[: math.ceil(self.settings.rnd_share * len(rows))]
+        return (run_layers(self.predictor, select_rows(self._frames, rows)) - self._targets[rows]).square().mean()

@@ -1,0 +1,1 @@
+"""A run's settings and presets. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""The learning loop, on one process or several."""

@@ -1,0 +1,1 @@
+"""The run directory and what it holds. Nothing here imports torch."""

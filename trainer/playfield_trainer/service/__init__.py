@@ -1,0 +1,1 @@
+"""The trainer as a service: intake, permits and publishing."""
