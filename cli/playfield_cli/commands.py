@@ -6,7 +6,8 @@ from playfield.rpc.security import ClientSecurity, ServerSecurity
 from playfield.spec import GameSettings
 from playfield_cli import settings as cli
 from playfield_env_client.settings import EnvSettings, EvalSettings
-from playfield_policy_server.settings import Convention, ServeSettings
+from playfield_policy_server.convert.settings import Convention
+from playfield_policy_server.settings import ServeSettings
 from playfield_trainer.config.resolve import GROUPS
 
 
@@ -83,7 +84,7 @@ COMMANDS = {
     ),
     "import": Command(
         "wrap a foreign ONNX policy as a policy file",
-        "policy_files:import_policy",
+        "importing:import_policy",
         (cli.Out, cli.ForeignGame, Convention, GameSettings),
         ("path", "the foreign ONNX file"),
         required=("path", "game", "out"),

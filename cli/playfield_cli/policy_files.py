@@ -1,4 +1,4 @@
-"""`playfield inspect`, `export` and `import`."""
+"""`playfield inspect` and `export`."""
 
 import json
 from collections.abc import Mapping
@@ -7,10 +7,7 @@ from typing import Any
 
 from playfield.errors import InvalidArgument
 from playfield.files import replace_file
-from playfield.settings import build
-from playfield.spec import GameSettings
 from playfield_policy_server.inference.model import Model, load_model
-from playfield_policy_server.settings import Convention
 from playfield_trainer.run.checkpoints import load_checkpoint
 from playfield_trainer.run.directory import POLICY
 
@@ -27,7 +24,7 @@ def _read_policy(path: Path) -> tuple[bytes, Model]:
         raise InvalidArgument(f"cannot use {path}: {error}") from None
 
 
-def _output_path(values: Mapping[str, Any]) -> Path:
+def output_path(values: Mapping[str, Any]) -> Path:
     out: Path = values["out"]
     if out.is_dir():
         raise InvalidArgument(f"--out must name a file, and {out} is a directory")
@@ -37,7 +34,7 @@ def _output_path(values: Mapping[str, Any]) -> Path:
     return out
 
 
-def _write(out: Path, data: bytes) -> None:
+def write_policy(out: Path, data: bytes) -> None:
     replace_file(out, data)
     print(f"Wrote {out} ({len(data) / 1e6:.2f} MB)")
 
@@ -64,23 +61,9 @@ def export(values: Mapping[str, Any]) -> None:
     if "games" in values and not values.get("int8"):
         raise InvalidArgument("--games is not used without --int8; leave it out")
     data, model = _read_policy(values["path"])
-    out = _output_path(values)
+    out = output_path(values)
     if values.get("int8"):
         from playfield_cli.int8 import checked_int8
 
         data = checked_int8(data, model, values)
-    _write(out, data)
-
-
-def import_policy(values: Mapping[str, Any]) -> None:
-    from playfield_env_client.games import game_spec, resolve_game
-    from playfield_policy_server.convert.foreign import wrap_policy
-
-    named = resolve_game(values["game"])
-    game = game_spec(named.name, build(GameSettings, {**named.defaults, **named.implied, **values}))
-    try:
-        data = wrap_policy(values["path"].read_bytes(), game, build(Convention, values))
-    except InvalidArgument as error:
-        raise InvalidArgument(f"cannot import {values['path']}: {error}") from None
-    print(game)
-    _write(_output_path(values), data)
+    write_policy(out, data)

@@ -32,6 +32,11 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     return f"; did you mean {nearest[0]!r}?" if nearest else ""
 
 
+def printable(text: object) -> str:
+    """Text from a file, a peer or a user, for a log or a terminal: line breaks and escape codes are spelt out."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text))
+
+
 def first_line(error: BaseException) -> str:
     """A library's error, cut down to fit in one of our messages."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)

@@ -17,9 +17,26 @@ from playfield.errors import InvalidArgument, suggestion
 T = TypeVar("T")
 
 
-def setting(default: T, help: str, *, low: float | None = None, high: float | None = None, metavar: str = "") -> T:
-    """Declares a field as a setting. `low` and `high` are inclusive."""
-    return dataclasses.field(default=default, metadata={"help": help, "low": low, "high": high, "metavar": metavar})
+ALWAYS_STORED: Any = object()
+"""The `absent` of a setting that every release has written."""
+
+
+def setting(
+    default: T,
+    help: str,
+    *,
+    low: float | None = None,
+    high: float | None = None,
+    metavar: str = "",
+    absent: T = ALWAYS_STORED,
+) -> T:
+    """Declares a field as a setting. `low` and `high` are inclusive.
+
+    `absent` is what a stored file means by not having this setting: the behaviour of the releases before it. Unlike
+    the default, it never changes.
+    """
+    metadata = {"help": help, "low": low, "high": high, "metavar": metavar, "absent": absent}
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +49,7 @@ class Setting:
     low: float | None
     high: float | None
     metavar: str
+    absent: Any
 
     @property
     def flag(self) -> str:
@@ -107,6 +125,16 @@ def parse_values(values: Mapping[str, object], known: Mapping[str, Setting]) -> 
     return parsed
 
 
+def with_absent(stored: Mapping[str, Any], *groups: type) -> dict[str, Any]:
+    """The groups' settings as a stored file means them, whichever release wrote it. No default has a say."""
+    values = {}
+    for name, known in settings_of(*groups).items():
+        values[name] = stored.get(name, known.absent)
+        if values[name] is ALWAYS_STORED:
+            raise InvalidArgument(f"{name} is missing")
+    return values
+
+
 @contextlib.contextmanager
 def reading_toml(path: Path) -> Iterator[dict[str, Any]]:
     """Whatever is found wrong within the block is reported with the file's name."""
@@ -119,7 +147,7 @@ def reading_toml(path: Path) -> Iterator[dict[str, Any]]:
         # Quoted, the line shows what an editor hides, such as a no-break space from a web page.
         place = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(place[1]) - 1] if place else ""
-        raise InvalidArgument(f"{path}: {error}" + f" in {line[:100]!r}" * bool(line)) from None
+        raise InvalidArgument(f"{path}: {error} in {line[:100]!r}" if line else f"{path}: {error}") from None
     except InvalidArgument as error:
         raise InvalidArgument(f"{path}: {error}") from None
 

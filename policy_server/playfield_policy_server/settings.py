@@ -1,7 +1,6 @@
 """The policy server's settings."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from playfield.settings import setting
 
@@ -19,14 +18,3 @@ class ServeSettings:
     poll_seconds: float = setting(0.5, "how often to look for changed policy files", low=0.01, high=3600)
     drain_seconds: float = setting(5.0, "after SIGTERM, how long to go on answering while not ready", low=0, high=3600)
     max_age_seconds: float = setting(120.0, "when to end a stream or connection, so it can move", low=0.1, high=86_400)
-
-
-@dataclass(frozen=True)
-class Convention:
-    """How the foreign policy is called."""
-
-    scale: Literal["raw", "unit"] | None = setting(None, "a float input takes pixels from 0 to 255, or from 0 to 1")
-    layout: Literal["nchw", "nhwc"] | None = setting(None, "where the input has its stack axis")
-    logits: str | None = setting(None, "the output with a number for each action", metavar="NAME")
-    kind: Literal["logits", "probabilities", "q-values"] | None = setting(None, "what those numbers are")
-    value: str | None = setting(None, "the output that holds the value; with none, the value is 0", metavar="NAME")

@@ -13,6 +13,7 @@ import grpc
 from playfield.data.images import MAX_MESSAGE_BYTES
 from playfield.errors import InvalidArgument, PlayfieldError
 from playfield.rpc.channels import read_ca, read_key_pair
+from playfield.rpc.ports import is_held_for_us
 from playfield.rpc.security import Address, ServerSecurity, Service, token_variable
 
 log = logging.getLogger(__name__)
@@ -25,8 +26,6 @@ Reply = TypeVar("Reply")
 _REFUSAL_SECONDS = 0.05
 _OPTIONS = [
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
-    # On by default, it would let a second server take the same port without an error.
-    ("grpc.so_reuseport", 0),
     ("grpc.http2.min_ping_interval_without_data_ms", 500),
     ("grpc.keepalive_permit_without_calls", 1),
     # Frees the streams of callers that vanished without closing their connection.
@@ -112,7 +111,12 @@ def listen(
                 f"{where} is not loopback, so callers must prove who they are: "
                 f"set {token_variable(service)}, or pass --client-ca or --no-auth"
             )
-    _check_free(where)
+    if is_held_for_us(where):
+        options = [*options, ("grpc.so_reuseport", 1)]
+    else:
+        # On by default, it would let a second server take the same port without an error.
+        options = [*options, ("grpc.so_reuseport", 0)]
+        _check_free(where)
     server = grpc.aio.server(interceptors=[_TokenCheck(service, token)] if token else [], options=[*_OPTIONS, *options])
     try:
         if pair:

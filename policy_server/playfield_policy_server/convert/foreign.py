@@ -12,8 +12,8 @@ from playfield.errors import InvalidArgument, first_line, suggestion
 from playfield.signature import signature
 from playfield.spec import METADATA_KEY, GameSpec, PolicySpec, Version
 from playfield_policy_server.convert.graphs import producers, prune
+from playfield_policy_server.convert.settings import Convention
 from playfield_policy_server.inference.model import load_model, open_session, parse_graph
-from playfield_policy_server.settings import Convention
 
 _PREFIX = "foreign/"
 
