@@ -96,7 +96,7 @@ class _Crew:
                     with stage("emulators"):
                         outcome = await loop.run_in_executor(thread, emulators.step, chosen.actions)
                     columns = (
-                        column.tolist() for column in (chosen.actions, chosen.log_probs, chosen.values, *outcome[:-1])
+                        column.tolist() for column in (chosen.actions, chosen.log_probs, chosen.values, *outcome[:4])
                     )
                     for builder, frame, observation, *step in zip(
                         builders, outcome.frames, emulators.observations, *columns, strict=True

@@ -1,86 +1,159 @@
-"""A group of emulators that step together, behind Gymnasium's vector interface."""
+"""A group of emulators that step together, whether they run a ROM or a Gymnasium env."""
 
-from typing import Any, NamedTuple
+import contextlib
+from typing import NamedTuple
 
 import numpy as np
 from ale_py.vector_env import AtariVectorEnv
-from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from numpy.typing import NDArray
 
 from playfield.data.images import Pixels
 from playfield.errors import PlayfieldError
 from playfield.spec import GameSpec
 from playfield_env_client.games import atari_games
-from playfield_env_client.gym_games import Preprocessed
+from playfield_env_client.gym_games import GymGame, Transition, numeric_entries
+
+Flags = NDArray[np.bool_]
 
 
 class Outcome(NamedTuple):
     rewards: NDArray[np.float64]
-    life_lost: NDArray[np.bool_]
-    terminated: NDArray[np.bool_]
-    truncated: NDArray[np.bool_]
+    life_lost: Flags
+    terminated: Flags
+    truncated: Flags
     frames: Pixels
     """The frame that each action led to, even where the game has ended."""
+    infos: dict[int, dict[str, float]]
+    """For each Gymnasium env whose game ended, the numbers in its last `info`."""
 
 
-def _vector_env(game: GameSpec, count: int, threads: int) -> VectorEnv[Any, Any, Any]:
-    if game.gym_module:
-        return SyncVectorEnv([lambda: Preprocessed(game)] * count, autoreset_mode=AutoresetMode.DISABLED)
-    if not (game.is_atari and game.name in atari_games()):
-        raise PlayfieldError(f"there is no emulator for {game.name!r}: its own harness plays it, through Play")
-    return AtariVectorEnv(
-        game.name,
-        count,
-        num_threads=min(threads, count),
-        img_height=game.frame_height,
-        img_width=game.frame_width,
-        grayscale=not game.color,
-        stack_num=game.stack,
-        frameskip=game.action_repeat,
-        maxpool=game.action_repeat > 1,
-        repeat_action_probability=game.sticky,
-        noop_max=game.noop_max,
-        max_num_frames_per_episode=game.max_frames,
-        reward_clipping=False,
-    )
+class _Stepped(NamedTuple):
+    observations: Pixels
+    rewards: NDArray[np.float64]
+    terminated: Flags
+    truncated: Flags
+    infos: dict[int, dict[str, float]]
+
+
+class _Roms:
+    """A restart is an explicit reset. Both of ale-py's automatic ones are unfit: one inserts a filler step, and the
+    other can spoil the final frame."""
+
+    lives: NDArray[np.float64]
+
+    def __init__(self, game: GameSpec, count: int, threads: int) -> None:
+        if not (game.is_atari and game.name in atari_games()):
+            raise PlayfieldError(f"there is no emulator for {game.name!r}: its own harness plays it, through Play")
+        self._env = AtariVectorEnv(
+            game.name,
+            count,
+            num_threads=min(threads, count),
+            img_height=game.frame_height,
+            img_width=game.frame_width,
+            grayscale=not game.color,
+            stack_num=game.stack,
+            frameskip=game.action_repeat,
+            maxpool=game.pools_screens,
+            repeat_action_probability=game.sticky,
+            noop_max=game.noop_max,
+            max_num_frames_per_episode=game.max_frames,
+            full_action_space=game.all_actions,
+            reward_clipping=False,
+        )
+        self.action_count = len(self._env.ale.get_action_set())
+
+    def reset(self, first_seed: int) -> Pixels:
+        observations, info = self._env.reset(seed=first_seed)
+        self.lives = info["lives"]
+        return np.asarray(observations)
+
+    def restart(self, ended: Flags) -> Pixels:
+        observations, info = self._env.reset(options={"reset_mask": ended})
+        self.lives = np.where(ended, info["lives"], self.lives)
+        return np.asarray(observations)
+
+    def step(self, actions: NDArray[np.int64]) -> _Stepped:
+        observations, rewards, terminated, truncated, info = self._env.step(actions)
+        self.lives = info["lives"]
+        return _Stepped(observations, rewards, terminated, truncated, {})
+
+    def close(self) -> None:
+        self._env.close()
+
+
+class _GymGames:
+    def __init__(self, game: GameSpec, count: int) -> None:
+        with contextlib.ExitStack() as stack:
+            self._games = [stack.enter_context(contextlib.closing(GymGame(game))) for _ in range(count)]
+            self.close = stack.pop_all().close
+        self._last: list[Transition] = []
+        self.action_count = self._games[0].action_count
+
+    @property
+    def lives(self) -> NDArray[np.float64]:
+        return np.array([last.lives for last in self._last])
+
+    def _observations(self) -> Pixels:
+        return np.stack([game.observation for game in self._games])
+
+    def reset(self, first_seed: int) -> Pixels:
+        self._last = [game.reset(seed) for seed, game in enumerate(self._games, first_seed)]
+        return self._observations()
+
+    def restart(self, ended: Flags) -> Pixels:
+        for index in np.flatnonzero(ended):
+            self._last[index] = self._games[index].reset()
+        return self._observations()
+
+    def step(self, actions: NDArray[np.int64]) -> _Stepped:
+        self._last = [game.step(action) for game, action in zip(self._games, actions.tolist(), strict=True)]
+        return _Stepped(
+            self._observations(),
+            rewards=np.array([last.reward for last in self._last]),
+            terminated=np.array([last.terminated for last in self._last]),
+            truncated=np.array([last.truncated for last in self._last]),
+            infos={index: numeric_entries(last.info) for index, last in enumerate(self._last) if last.ended},
+        )
 
 
 class Emulators:
-    """`observations` are always the ones to act on next: a game that ends is restarted within the same step.
-
-    The restart is an explicit reset. Both of ale-py's automatic ones are unfit: one inserts a filler step, and the
-    other can spoil the final frame.
-    """
+    """`observations` are always the ones to act on next: a game that ends is restarted within the same step."""
 
     observations: Pixels
 
     def __init__(self, game: GameSpec, count: int, threads: int = 1) -> None:
-        self._game, self._env = game, _vector_env(game, count, threads)
-        have = getattr(self._env.single_action_space, "n", None)
+        self._game = game
+        self._group = _GymGames(game, count) if game.gym_module else _Roms(game, count, threads)
+        have = self._group.action_count
         if have != len(game.actions):
+            self.close()
             raise PlayfieldError(f"{game.name} has {have} actions here, and the policy has {len(game.actions)}")
 
     def reset(self, first_seed: int) -> None:
         """Emulator i gets the seed `first_seed + i`."""
-        self.observations, info = self._env.reset(seed=first_seed)
-        self._lives = info["lives"]
+        self.observations = self._group.reset(first_seed)
+        self._must_fire = np.zeros(len(self.observations), np.bool_)
 
     def step(self, actions: NDArray[np.int64]) -> Outcome:
+        self._check(actions)
+        if self._game.fire_after_life:
+            actions = np.where(self._must_fire, self._game.fire_action or 0, actions)
+        lives = self._group.lives
+        self.observations, rewards, terminated, truncated, infos = self._group.step(actions)
+        life_lost, ended = self._group.lives < lives, terminated | truncated
+        outcome = Outcome(rewards, life_lost, terminated, truncated & ~terminated, self.observations[:, -1], infos)
+        self._must_fire = life_lost & ~ended
+        if ended.any():
+            self.observations = self._group.restart(ended)
+        return outcome
+
+    def _check(self, actions: NDArray[np.int64]) -> None:
         # ale-py hangs for ever on an action that is out of range.
         if len(actions) != len(self.observations) or actions.min() < 0 or actions.max() >= len(self._game.actions):
             raise PlayfieldError(
                 f"expected {len(self.observations)} actions from 0 to {len(self._game.actions) - 1}, "
                 f"got {actions[:64].tolist()}"
             )
-        self.observations, rewards, terminated, truncated, info = self._env.step(actions)
-        outcome = Outcome(
-            rewards, info["lives"] < self._lives, terminated, truncated & ~terminated, self.observations[:, -1]
-        )
-        self._lives = info["lives"]
-        if (ended := terminated | truncated).any():
-            self.observations, info = self._env.reset(options={"reset_mask": ended})
-            self._lives = np.where(ended, info["lives"], self._lives)
-        return outcome
 
     def close(self) -> None:
-        self._env.close()
+        self._group.close()

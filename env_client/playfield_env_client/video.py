@@ -1,5 +1,6 @@
 """A game as a video. It is played again from its seed and actions, this time in colour at the screen's own size."""
 
+import colorsys
 import contextlib
 import dataclasses
 import io
@@ -10,15 +11,16 @@ from pathlib import Path
 import av
 import numpy as np
 
+from playfield.data.frames import convert
 from playfield.data.images import Pixels
 from playfield.errors import InvalidArgument, PlayfieldError
 from playfield.files import replace_file
 from playfield.spec import GameSpec
 from playfield_env_client.emulators import Emulators
 from playfield_env_client.evaluation import Game
-from playfield_env_client.gym_games import make_env
+from playfield_env_client.games import load_rom
+from playfield_env_client.gym_games import GymGame
 
-_ATARI_SCREEN = (210, 160)
 # A GIF has 256 colours a frame. Each frame gets its own palette, so the video never has to be held in memory.
 _GIF_PALETTE = {"palettegen": "stats_mode=single", "paletteuse": "new=1:dither=none"}
 
@@ -29,20 +31,40 @@ def check_video_path(path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
 
 
-def _screens(spec: GameSpec, game: Game) -> Iterator[Pixels]:
-    height, width = _ATARI_SCREEN
-    if spec.gym_module:
-        with contextlib.closing(make_env(spec.name)) as env:
-            height, width = (env.observation_space.shape or ())[:2]
+def _rom_screens(spec: GameSpec, game: Game) -> Iterator[tuple[Pixels, float]]:
+    height, width = load_rom(spec.name).getScreenDims()
     full_size = dataclasses.replace(spec, frame_height=height, frame_width=width, color=True, stack=1)
     with contextlib.closing(Emulators(full_size, 1)) as emulator:
         emulator.reset(game.seed)
-        yield emulator.observations[0, -1]
-        score = 0.0
+        yield emulator.observations[0, -1], 0.0
         for action in game.actions:
             outcome = emulator.step(np.array([action]))
-            score += float(outcome.rewards[0])
-            yield outcome.frames[0]
+            yield outcome.frames[0], float(outcome.rewards[0])
+
+
+def _as_picture(screen: Pixels, layout: str, spec: GameSpec) -> Pixels:
+    scaled = convert(screen, layout, dataclasses.replace(spec, color=True))
+    if not spec.planes:
+        return scaled
+    # Each plane has a hue of its own, and planes that are all lit make white, as a stack of grey frames should.
+    hues = np.array([colorsys.hsv_to_rgb(plane / spec.planes, 1, 1) for plane in range(spec.planes)])
+    return np.asarray((scaled[..., None] * hues).max(axis=2), np.uint8)
+
+
+def _gym_screens(spec: GameSpec, game: Game) -> Iterator[tuple[Pixels, float]]:
+    with contextlib.closing(GymGame(spec)) as env:
+        env.reset(game.seed)
+        yield _as_picture(env.screen, env.layout, spec), 0.0
+        for action in game.actions:
+            reward = env.step(action).reward
+            yield _as_picture(env.screen, env.layout, spec), reward
+
+
+def _screens(spec: GameSpec, game: Game) -> Iterator[Pixels]:
+    score = 0.0
+    for screen, reward in (_gym_screens if spec.gym_module else _rom_screens)(spec, game):
+        score += reward
+        yield screen
     if score != game.score:
         raise PlayfieldError(f"{spec.name} does not repeat from its seed, so no video can be made of it")
 

@@ -59,7 +59,7 @@ def collect(emulators, builders, steps, choose):
         chosen = choose(emulators.observations)
         outcome = emulators.step(chosen[0])
         for index, builder in enumerate(builders):
-            step = Step(0, *(column[index].item() for column in (*chosen, *outcome[:-1])))
+            step = Step(0, *(column[index].item() for column in (*chosen, *outcome[:4])))
             builder.add(step, outcome.frames[index], emulators.observations[index])
     return [builder.finish() for builder in builders]
 

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from playfield.data.images import Pixels
+from playfield.errors import InvalidArgument
 from playfield.spec import GameSpec
 
 # Screens are too small to gain from OpenCV's thread pool.
@@ -21,15 +22,35 @@ _TO_RGB = {"grey": cv2.COLOR_GRAY2RGB, "bgr": cv2.COLOR_BGR2RGB, "rgba": cv2.COL
 
 
 def convert(screen: Pixels, layout: str, game: GameSpec) -> Pixels:
-    """Turns a screen of the given layout (grey, rgb, bgr, rgba or bgra) grey or RGB, as the game is seen."""
+    """Turns a screen of the given layout (grey, rgb, bgr, rgba, bgra or planes) into what the game is seen as."""
+    if game.pixel_max != 255:
+        screen = np.asarray(cv2.convertScaleAbs(screen, alpha=255 / game.pixel_max), np.uint8)
+    if game.planes:
+        return _as_planes(screen, layout, game.planes)
     code = (_TO_RGB if game.color else _TO_GREY).get(layout)
     return screen if code is None else np.asarray(cv2.cvtColor(screen, code), np.uint8)
 
 
+def _as_planes(screen: Pixels, layout: str, planes: int) -> Pixels:
+    if layout == "planes" or (layout, planes) == ("rgba", 4):
+        return screen
+    raise InvalidArgument(f"this policy sees {planes} planes, which a {layout} screen does not hold; call Act instead")
+
+
 def make_frame(screens: Sequence[Pixels], game: GameSpec) -> Pixels:
-    """Pools the last one or two converted screens of a step, then resizes. Any other order gives other bytes."""
-    pooled = screens[0] if len(screens) == 1 else np.maximum(screens[0], screens[1])
-    return np.asarray(cv2.resize(pooled, (game.frame_width, game.frame_height), interpolation=cv2.INTER_AREA), np.uint8)
+    """Pools the last one or two converted screens of a step, then resizes. Any other order gives other bytes.
+
+    The newest screen comes first.
+    """
+    pooled = np.maximum(screens[0], screens[1]) if game.max_pool and len(screens) > 1 else screens[0]
+    if game.planes:
+        # OpenCV shrinks no more than four channels at once.
+        return np.dstack([_resize(pooled[..., first : first + 4], game) for first in range(0, game.planes, 4)])
+    return _resize(pooled, game)
+
+
+def _resize(screen: Pixels, game: GameSpec) -> Pixels:
+    return np.asarray(cv2.resize(screen, (game.frame_width, game.frame_height), interpolation=cv2.INTER_AREA), np.uint8)
 
 
 def push_frame(observation: Pixels | None, frame: Pixels, game: GameSpec) -> Pixels:

@@ -19,6 +19,30 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _Channels:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ChannelsEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Channels.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    CHANNELS_UNSPECIFIED: _Channels.ValueType  # 0
+    """A picture: grey, or with RGB or RGBA on its last axis."""
+    CHANNELS_LAST: _Channels.ValueType  # 1
+    """Planes on the last axis."""
+    CHANNELS_FIRST: _Channels.ValueType  # 2
+    """Planes on the first axis."""
+
+class Channels(_Channels, metaclass=_ChannelsEnumTypeWrapper):
+    """How a Gymnasium env's observation is read."""
+
+CHANNELS_UNSPECIFIED: Channels.ValueType  # 0
+"""A picture: grey, or with RGB or RGBA on its last axis."""
+CHANNELS_LAST: Channels.ValueType  # 1
+"""Planes on the last axis."""
+CHANNELS_FIRST: Channels.ValueType  # 2
+"""Planes on the first axis."""
+Global___Channels: _TypeAlias = Channels  # noqa: Y015
+
 class _Compression:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -108,12 +132,18 @@ class GameSpec(_message.Message):
     STICKY_FIELD_NUMBER: _builtins.int
     NOOP_MAX_FIELD_NUMBER: _builtins.int
     MAX_FRAMES_FIELD_NUMBER: _builtins.int
+    CHANNELS_FIELD_NUMBER: _builtins.int
+    PLANES_FIELD_NUMBER: _builtins.int
+    PIXEL_MAX_FIELD_NUMBER: _builtins.int
+    LAST_SCREEN_ONLY_FIELD_NUMBER: _builtins.int
+    ALL_ACTIONS_FIELD_NUMBER: _builtins.int
+    FIRE_AFTER_LIFE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """An ALE ROM ("ms_pacman"), a Gymnasium env ("module:EnvId"), or whatever a harness's game was called."""
     frame_height: _builtins.int
     frame_width: _builtins.int
     color: _builtins.bool
-    """RGB if true, otherwise grey."""
+    """RGB if true, otherwise grey, unless there are `planes`."""
     stack: _builtins.int
     """Frames in an observation, oldest first. A new game's stack is padded with zeros."""
     action_repeat: _builtins.int
@@ -121,9 +151,22 @@ class GameSpec(_message.Message):
     sticky: _builtins.float
     """The chance, each frame, that the emulator keeps the previous action."""
     noop_max: _builtins.int
-    """A game starts with a random number of no-op frames, up to this many."""
+    """A Gymnasium env starts with 0 to noop_max no-op frames. A ROM starts with one frame of FIRE and then 0 to
+    noop_max - 2 no-op frames, or with 0 to noop_max - 1 of them if FIRE is not among its actions.
+    """
     max_frames: _builtins.int
     """A game is truncated after this many frames."""
+    channels: Global___Channels.ValueType
+    planes: _builtins.int
+    """If not 0, a frame is [frame_height, frame_width, planes]: the env's own planes, each resized."""
+    pixel_max: _builtins.int
+    """If not 0, screens are scaled so that this value becomes 255."""
+    last_screen_only: _builtins.bool
+    """A frame is made from a step's last screen alone, and not from the maximum of its last two."""
+    all_actions: _builtins.bool
+    """A ROM is played with all 18 actions, and not with its minimal set."""
+    fire_after_life: _builtins.bool
+    """On the step after a lost life, the action named FIRE is played in place of the policy's."""
     @_builtins.property
     def actions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Action]:
         """A policy's action index is a position in this list."""
@@ -141,10 +184,16 @@ class GameSpec(_message.Message):
         sticky: _builtins.float = ...,
         noop_max: _builtins.int = ...,
         max_frames: _builtins.int = ...,
+        channels: Global___Channels.ValueType = ...,
+        planes: _builtins.int = ...,
+        pixel_max: _builtins.int = ...,
+        last_screen_only: _builtins.bool = ...,
+        all_actions: _builtins.bool = ...,
+        fire_after_life: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_repeat", b"action_repeat", "actions", b"actions", "color", b"color", "frame_height", b"frame_height", "frame_width", b"frame_width", "max_frames", b"max_frames", "name", b"name", "noop_max", b"noop_max", "stack", b"stack", "sticky", b"sticky"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_repeat", b"action_repeat", "actions", b"actions", "all_actions", b"all_actions", "channels", b"channels", "color", b"color", "fire_after_life", b"fire_after_life", "frame_height", b"frame_height", "frame_width", b"frame_width", "last_screen_only", b"last_screen_only", "max_frames", b"max_frames", "name", b"name", "noop_max", b"noop_max", "pixel_max", b"pixel_max", "planes", b"planes", "stack", b"stack", "sticky", b"sticky"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
