@@ -20,6 +20,9 @@ _TO_GREY = {
 }
 _TO_RGB = {"grey": cv2.COLOR_GRAY2RGB, "bgr": cv2.COLOR_BGR2RGB, "rgba": cv2.COLOR_RGBA2RGB, "bgra": cv2.COLOR_BGRA2RGB}
 
+# The one colour of ALE's palettes that OpenCV rounds up and ALE down.
+_PAL_HEIGHT, _PAL_PURPLE, _PAL_PURPLE_GREY = 250, (168, 72, 158), 110
+
 
 def convert(screen: Pixels, layout: str, game: GameSpec) -> Pixels:
     """Turns a screen of the given layout (grey, rgb, bgr, rgba, bgra or planes) into what the game is seen as."""
@@ -28,7 +31,25 @@ def convert(screen: Pixels, layout: str, game: GameSpec) -> Pixels:
     if game.planes:
         return _as_planes(screen, layout, game.planes)
     code = (_TO_RGB if game.color else _TO_GREY).get(layout)
-    return screen if code is None else np.asarray(cv2.cvtColor(screen, code), np.uint8)
+    if code is None:
+        return screen
+    converted = np.asarray(cv2.cvtColor(screen, code), np.uint8)
+    if game.is_atari and not game.color:
+        _match_ales_grey(converted, screen, layout, game)
+    return converted
+
+
+def _match_ales_grey(grey: Pixels, screen: Pixels, layout: str, game: GameSpec) -> None:
+    """ALE takes its greys from a table, and OpenCV computes the same ones, with two exceptions."""
+    if game.name == "air_raid":
+        raise InvalidArgument(
+            "air_raid draws in colours that look alike in RGB but not in the grey that its policy was trained on; "
+            "send ALE's own grey screen (getScreenGrayscale, or obs_type='grayscale') as PIXEL_FORMAT_GREY"
+        )
+    if len(screen) == _PAL_HEIGHT:
+        rgb = screen[..., 2::-1] if layout.startswith("bgr") else screen[..., :3]
+        suspects = grey == _PAL_PURPLE_GREY + 1
+        grey[suspects] -= (rgb[suspects] == _PAL_PURPLE).all(axis=1)
 
 
 def _as_planes(screen: Pixels, layout: str, planes: int) -> Pixels:
