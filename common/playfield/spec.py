@@ -16,9 +16,9 @@ METADATA_KEY = "playfield.spec"
 SMALLEST_SIDE, LARGEST_SIDE = 36, 256
 LARGEST_OBSERVATION = 16 * LARGEST_SIDE * LARGEST_SIDE * 3
 MOST_PLANES = 128
+ALE_ACTIONS = 18
 
 _LONGEST_METADATA = 1_000_000
-_ALE_ACTIONS = 18
 _CHANNELS = {"picture": spec_pb2.CHANNELS_UNSPECIFIED, "last": spec_pb2.CHANNELS_LAST, "first": spec_pb2.CHANNELS_FIRST}
 
 
@@ -145,8 +145,8 @@ class GameSpec(GameSettings):
         """Refuses what no setting is wrong for alone."""
         if not self.actions:
             raise InvalidArgument("a game needs at least one action")
-        if not all(-1 <= action.ale_code < _ALE_ACTIONS for action in self.actions):
-            raise InvalidArgument(f"an ALE code must be from -1 to {_ALE_ACTIONS - 1}")
+        if not all(-1 <= action.ale_code < ALE_ACTIONS for action in self.actions):
+            raise InvalidArgument(f"an ALE code must be from -1 to {ALE_ACTIONS - 1}")
         if not 0 <= self.planes <= MOST_PLANES:
             raise InvalidArgument(f"a frame can have up to {MOST_PLANES} planes, not {self.planes}")
         if math.prod(self.observation_shape) > LARGEST_OBSERVATION:
