@@ -11,7 +11,7 @@ from playfield.data.images import Pixels
 from playfield.errors import PlayfieldError
 from playfield.spec import GameSpec
 from playfield_env_client.games import atari_games
-from playfield_env_client.gym_games import GymGame, Transition, numeric_entries
+from playfield_env_client.gym_games import GymGame, numeric_entries
 
 Flags = NDArray[np.bool_]
 
@@ -86,33 +86,33 @@ class _GymGames:
         with contextlib.ExitStack() as stack:
             self._games = [stack.enter_context(contextlib.closing(GymGame(game))) for _ in range(count)]
             self.close = stack.pop_all().close
-        self._last: list[Transition] = []
         self.action_count = self._games[0].action_count
 
     @property
     def lives(self) -> NDArray[np.float64]:
-        return np.array([last.lives for last in self._last])
+        return np.array([game.lives for game in self._games])
 
     def _observations(self) -> Pixels:
         return np.stack([game.observation for game in self._games])
 
     def reset(self, first_seed: int) -> Pixels:
-        self._last = [game.reset(seed) for seed, game in enumerate(self._games, first_seed)]
+        for seed, game in enumerate(self._games, first_seed):
+            game.reset(seed)
         return self._observations()
 
     def restart(self, ended: Flags) -> Pixels:
         for index in np.flatnonzero(ended):
-            self._last[index] = self._games[index].reset()
+            self._games[index].reset()
         return self._observations()
 
     def step(self, actions: NDArray[np.int64]) -> _Stepped:
-        self._last = [game.step(action) for game, action in zip(self._games, actions.tolist(), strict=True)]
+        steps = [game.step(action) for game, action in zip(self._games, actions.tolist(), strict=True)]
         return _Stepped(
             self._observations(),
-            rewards=np.array([last.reward for last in self._last]),
-            terminated=np.array([last.terminated for last in self._last]),
-            truncated=np.array([last.truncated for last in self._last]),
-            infos={index: numeric_entries(last.info) for index, last in enumerate(self._last) if last.ended},
+            rewards=np.array([step.reward for step in steps]),
+            terminated=np.array([step.terminated for step in steps]),
+            truncated=np.array([step.truncated for step in steps]),
+            infos={index: numeric_entries(step.info) for index, step in enumerate(steps) if step.ended},
         )
 
 

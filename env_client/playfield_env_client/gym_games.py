@@ -75,10 +75,6 @@ class Transition(NamedTuple):
     def ended(self) -> bool:
         return self.terminated or self.truncated
 
-    @property
-    def lives(self) -> float:
-        return _finite_number(self.info.get("lives")) or 0.0
-
 
 class CheckedEnv:
     """Every call into a user's env goes through here: it is seeded, and what it returns or raises is looked at."""
@@ -167,6 +163,8 @@ class CheckedEnv:
 
 
 def _finite_number(value: Any) -> float | None:
+    if value is None:
+        return None
     scalar = value[()] if isinstance(value, np.ndarray) and value.ndim == 0 else value
     with contextlib.suppress(OverflowError):
         if isinstance(scalar, numbers.Real | np.bool_) and math.isfinite(scalar):
@@ -190,6 +188,7 @@ class GymGame:
         self._game, self._env = game, CheckedEnv(game.name)
         self._rng = np.random.default_rng()
         self._frames = self._held = 0
+        self.lives = 0.0
         self.action_count = len(self._env.actions)
         self.layout, channels = screen_layout(self._env.id, self._env.screens.shape, game.channels)
         planes = channels if self.layout == "planes" else 0
@@ -214,6 +213,7 @@ class GymGame:
             if last.ended:
                 last = self._env.reset(None)
         self._frames = self._held = 0
+        self.lives = _finite_number(last.info.get("lives")) or 0.0
         self.observation = push_frame(None, self._frame([last.screen]), self._game)
         return last
 
@@ -227,6 +227,9 @@ class GymGame:
             last = self._env.step(self._held)
             screens.appendleft(last.screen)
             total += last.reward
+            # An env may report its lives only now and then.
+            lives = _finite_number(last.info.get("lives"))
+            self.lives = self.lives if lives is None else lives
             self._frames += 1
             if last.ended or self._frames >= game.max_frames:
                 break

@@ -58,7 +58,7 @@ def screen_defaults(screens: Screens, sample: Callable[[], list[Pixels]]) -> dic
     defaults: dict[str, Any] = {}
     if 0 < screens.high < 255:
         defaults["pixel_max"] = screens.high
-    if len(shape) == 3 and 1 not in (shape[0], shape[2]):
+    if len(shape) == 3 and (shape[0] == 3 or shape[2] in (3, 4)):
         defaults["color"] = True
     if not _is_plainly_a_picture(shape):
         defaults["channels"] = None

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from ale_py.vector_env import AtariVectorEnv
 
+from playfield.data.frames import convert, make_frame
 from playfield.data.rollout import RolloutBuilder
 from playfield.errors import InvalidArgument, PlayfieldError
 from playfield_env_client.actor import group_sizes
@@ -63,6 +64,17 @@ def test_every_rom_starts_and_steps():
 
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(shape, atari_games())) == [(1, 4, 84, 84)] * 104
+
+
+def test_air_raids_frames_come_from_its_grey_screens_and_never_from_rgb():
+    spec, ale = game("air_raid", noop_max=0), bare_emulator("air_raid")
+    emulators = Emulators(spec, 1)
+    emulators.reset(0)
+    restart(ale)
+    frame = make_frame([convert(ale.getScreenGrayscale(), "grey", spec)], spec)
+    np.testing.assert_array_equal(frame, emulators.observations[0, -1])
+    with pytest.raises(InvalidArgument, match="PIXEL_FORMAT_GREY"):
+        convert(ale.getScreenRGB(), "rgb", spec)
 
 
 def test_default_observations_are_ale_pys():

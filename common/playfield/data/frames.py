@@ -71,7 +71,13 @@ def make_frame(screens: Sequence[Pixels], game: GameSpec) -> Pixels:
 
 
 def _resize(screen: Pixels, game: GameSpec) -> Pixels:
-    return np.asarray(cv2.resize(screen, (game.frame_width, game.frame_height), interpolation=cv2.INTER_AREA), np.uint8)
+    height, width = screen.shape[:2]
+    shrunk = min(width, game.frame_width), min(height, game.frame_height)
+    wanted = game.frame_width, game.frame_height
+    # Asked to shrink one side and stretch the other, OpenCV skips pixels. ale-py lets it, so a ROM's frames must too.
+    if shrunk not in (wanted, (width, height)) and not game.is_atari:
+        screen = np.asarray(cv2.resize(screen, shrunk, interpolation=cv2.INTER_AREA), np.uint8)
+    return np.asarray(cv2.resize(screen, wanted, interpolation=cv2.INTER_AREA), np.uint8)
 
 
 def push_frame(observation: Pixels | None, frame: Pixels, game: GameSpec) -> Pixels:

@@ -47,7 +47,7 @@ def _are_log_probabilities(rows: NDArray[Any]) -> bool:
 
 def _chances(rows: NDArray[Any], kind: str) -> NDArray[np.float32]:
     if kind == "q-values":
-        return np.eye(rows.shape[1], dtype=np.float32).take(rows.argmax(1), axis=0)
+        return np.asarray(np.eye(rows.shape[1])[rows.argmax(1)], np.float32)
     chances = rows / rows.sum(1, keepdims=True) if kind == "probabilities" else probabilities(rows.astype(np.float32))
     return np.asarray(chances, np.float32)
 
