@@ -1,7 +1,9 @@
 """Plays Pong from a plain Gymnasium loop, with stubs made from the .proto files and no Playfield code.
 
 pip install grpcio-tools gymnasium ale-py
+mkdir -p stubs
 python -m grpc_tools.protoc -I protos --python_out=stubs --grpc_python_out=stubs protos/playfield/v1/*.proto
+touch stubs/playfield/__init__.py  # so that the stubs hide Playfield, if that is installed too
 PYTHONPATH=stubs python examples/gymnasium_harness.py 127.0.0.1:50051 [CA.pem]
 """
 
@@ -64,10 +66,13 @@ def main(address, ca=None):
     )
     with channel:
         session, score, replica = Session(channel), 0, None
-        action = session.decide([env.reset(seed=0)[0]], new_game=True)
+        env.reset(seed=0)
+        # In training, every game begins with one frame of FIRE.
+        action = session.decide([env.step(ale_py.Action.FIRE.value)[0]], new_game=True)
         while True:
             if action.replica != replica:
-                print("playing on replica", replica := action.replica, flush=True)
+                replica = action.replica
+                print("playing on replica", replica, flush=True)
             screens = []
             for _ in range(action.repeat):
                 screen, reward, terminated, truncated, _ = env.step(action.ale_code)

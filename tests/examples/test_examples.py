@@ -19,14 +19,12 @@ def address(shared_playfield):
 
 
 def test_a_gymnasium_loop_wins_pong_through_nginx_while_its_replica_is_killed(playfield, tmp_path):
-    protos = sorted((ROOT / "protos").rglob("*.proto"))
-    outputs = [f"--python_out={tmp_path}", f"--grpc_python_out={tmp_path}"]
-    subprocess.run([sys.executable, "-m", "grpc_tools.protoc", f"-I{ROOT / 'protos'}", *outputs, *protos], check=True)
-    # Makes the fresh stubs hide the installed package.
-    (tmp_path / "playfield" / "__init__.py").touch()
+    (tmp_path / "protos").symlink_to(ROOT / "protos")
+    documented = re.search(r"(?s)\n(mkdir .*)\nPYTHONPATH=stubs", (EXAMPLES / "gymnasium_harness.py").read_text())[1]
+    subprocess.run(["sh", "-ec", documented.replace("python -m", f"{sys.executable} -m")], cwd=tmp_path, check=True)
     fleet = Fleet(playfield, "nginx", PONG)
     command = [sys.executable, EXAMPLES / "gymnasium_harness.py", fleet.address, fleet.options["tls_ca"]]
-    harness = playfield.start(command, env={"PYTHONPATH": str(tmp_path)})
+    harness = playfield.start(command, env={"PYTHONPATH": str(tmp_path / "stubs")})
     fleet.replicas[int(harness.expect(r"replica (\d)")[1])].signal(signal.SIGKILL)
     assert harness.wait() == 0
     assert len(set(re.findall(r"replica \d", harness.output))) == 2
