@@ -15,7 +15,7 @@ import uvloop
 
 from playfield.client.asynchronous import AsyncPolicyClient
 from playfield.data.images import Pixels
-from playfield.errors import Unavailable
+from playfield.errors import PlayfieldError
 from playfield.rpc.security import ClientSecurity
 from playfield.settings import build
 from playfield.spec import GameSpec
@@ -52,12 +52,15 @@ async def measure(client: AsyncPolicyClient, observations: Pixels, load: Load) -
     ends = begins + load.seconds
 
     async def call(due: float) -> None:
-        """Latency counts from when the call was due, so that a stalled sender cannot hide a stalled server."""
+        """Latency counts from when the call was due, so that a stalled sender cannot hide a stalled server.
+
+        A call that fails is counted whatever the cause, and even while warming up.
+        """
         start = next(starts)
         try:
             replica = (await client.act(observations[start : start + load.batch])).replica
-        except Unavailable as error:
-            failures[str(error)] += due >= begins
+        except PlayfieldError as error:
+            failures[str(error)] += 1
             return
         if due >= begins:
             latencies.append(time.perf_counter() - due)
@@ -76,7 +79,7 @@ async def measure(client: AsyncPolicyClient, observations: Pixels, load: Load) -
                 calls.add(task := asyncio.create_task(call(min(due, time.perf_counter()))))
                 task.add_done_callback(calls.discard)
             else:
-                failures["not sent: this load generator could not keep up"] += due >= begins
+                failures["not sent: this load generator could not keep up"] += 1
         await asyncio.gather(*calls)
 
     # A call that can never succeed fails here, once.
@@ -92,7 +95,7 @@ async def measure(client: AsyncPolicyClient, observations: Pixels, load: Load) -
         "p50_ms": p50,
         "p99_ms": p99,
         "replicas": dict(replicas),
-        "failures": dict(+failures),
+        "failures": dict(failures),
     }
 
 

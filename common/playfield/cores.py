@@ -1,10 +1,10 @@
 """How many cores this process may use."""
 
-import contextlib
 import math
 import os
 import sys
-from pathlib import Path
+
+from playfield.cgroups import cpu_quotas
 
 CORES_VARIABLE = "PLAYFIELD_CORES"
 """Set by a study, whose runs share the machine."""
@@ -14,7 +14,4 @@ def usable_cores() -> int:
     """A container's CPU quota counts too: threads beyond it are throttled, which shows as latency."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     cores = min(cores, int(os.getenv(CORES_VARIABLE, cores)))
-    with contextlib.suppress(OSError, ValueError):
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        return min(cores, math.ceil(quota / period))
-    return cores
+    return min([cores, *map(math.ceil, cpu_quotas())])

@@ -1,5 +1,6 @@
 """Game names as people type them."""
 
+import functools
 import re
 
 _TITLES = {"montezumasrevenge": "montezumarevenge", "pitfallii": "pitfall2", "jamesbond007": "jamesbond"}
@@ -14,6 +15,11 @@ def split_name(typed: str) -> tuple[str, str | None]:
     return _TITLES.get(key, key), match[2]
 
 
-def same_game(typed: str, name: str) -> bool:
+@functools.lru_cache(1024)
+def game_keys(name: str) -> frozenset[str]:
     """`name` is a policy's. If it is module:EnvId, the id alone will do."""
-    return split_name(typed)[0] in (split_name(name)[0], split_name(name.rpartition(":")[2])[0])
+    return frozenset((split_name(name)[0], split_name(name.rpartition(":")[2])[0]))
+
+
+def same_game(typed: str, name: str) -> bool:
+    return split_name(typed)[0] in game_keys(name)

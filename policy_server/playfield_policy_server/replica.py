@@ -1,15 +1,17 @@
-"""What every interface of the server shares: the policies, the batcher, the limits and the count of calls."""
+"""What every interface of the server shares: the policies, the batchers, the limits and the count of calls."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Sequence
 from typing import TypeVar
 
 from playfield.cores import usable_cores
-from playfield.data.images import decode_images
+from playfield.data.images import AnyImages, decode_images
 from playfield.errors import InvalidArgument, PlayfieldError
-from playfield.v1.spec_pb2 import Images
+from playfield.rpc.budget import charge, is_alone
 from playfield_policy_server.api.streams import Streams
 from playfield_policy_server.inference.batcher import Batcher, Choices
+from playfield_policy_server.inference.decoding import Decoder
 from playfield_policy_server.inference.model import Model
 from playfield_policy_server.inference.sampling import make_draws
 from playfield_policy_server.metrics import Metrics
@@ -18,14 +20,23 @@ from playfield_policy_server.sources.store import Store
 
 T = TypeVar("T")
 
+# As arrays in parts and joined, and then as Python's numbers on their way into a reply.
+_BYTES_AN_OUTPUT, _BYTES_A_RETURNED_OUTPUT = 8, 56
+_OUTPUTS_BESIDE_LOGITS = 3
+
 
 class Replica:
     def __init__(self, name: str, settings: ServeSettings) -> None:
         self.name, self.max_observations = name, settings.max_observations
         self.metrics = Metrics()
         self.store = Store(self.metrics)
-        self.batcher = Batcher(settings.threads or usable_cores(), settings.max_queue, self.metrics)
+        threads = settings.threads or usable_cores()
+        self.decoder = Decoder(threads)
+        # Apart, so that a policy which is slow, or might be, holds up no caller of the others.
+        self._quick = Batcher(threads, settings.max_queue, self.metrics)
+        self._slow = Batcher(threads, settings.max_queue, self.metrics, may_run_inline=False)
         self.streams = Streams(settings.max_age_seconds)
+        self.metrics.queued.set_function(lambda: self._quick.waiting + self._slow.waiting)
         self.metrics.streams.set_function(lambda: len(self.streams.open))
         self.draining = False
         self.in_flight = 0
@@ -33,6 +44,10 @@ class Replica:
     @property
     def ready(self) -> bool:
         return bool(self.store.policies) and not self.draining
+
+    def close(self) -> None:
+        for part in (self._quick, self._slow, self.decoder):
+            part.close()
 
     async def counted(self, method: str, work: Awaitable[T]) -> T:
         outcome = "INTERNAL"
@@ -51,12 +66,27 @@ class Replica:
             self.in_flight -= 1
             self.metrics.calls(method, outcome).inc()
 
-    async def act(self, model: Model, images: Images, greedy: bool, seeds: Sequence[int] = ()) -> Choices:
-        count = images.count
+    def admit(self, model: Model, count: int, with_logits: bool) -> Batcher:
+        """Refuses the call, or charges it for its observations and its reply. Returns the batcher to give them to."""
+        batcher, game = self._quick if model.quick else self._slow, model.spec.game
+        batcher.admit(count, is_alone())
+        logit_bytes = len(game.actions) * (_BYTES_A_RETURNED_OUTPUT if with_logits else _BYTES_AN_OUTPUT)
+        reply_bytes = logit_bytes + _OUTPUTS_BESIDE_LOGITS * _BYTES_A_RETURNED_OUTPUT
+        charge(count * (math.prod(game.observation_shape) + reply_bytes))
+        return batcher
+
+    async def act(
+        self, model: Model, images: AnyImages, greedy: bool, seeds: Sequence[int] = (), with_logits: bool = True
+    ) -> Choices:
+        count, shape = images.count, model.spec.game.observation_shape
         if not 1 <= count <= self.max_observations:
             raise InvalidArgument(f"observations: expected 1 to {self.max_observations} in one call, got {count}")
         if len(seeds) not in (0, count):
             raise InvalidArgument(f"seeds: expected none or {count}, one for each observation, got {len(seeds)}")
-        self.batcher.admit(count)
-        observations = decode_images(images, model.spec.game.observation_shape, "observations")
-        return await self.batcher.act(model, observations, make_draws(count, greedy, seeds))
+        batcher = self.admit(model, count, with_logits)
+        # LZ4 is several times faster than the work on a screen.
+        work = count * math.prod(shape) // 4
+        observations = await self.decoder.run(work, lambda: decode_images(images, shape, "observations"))
+        # The queue may have filled meanwhile.
+        batcher.admit(count, is_alone())
+        return await batcher.act(model, observations, make_draws(count, greedy, seeds[:]))

@@ -29,7 +29,7 @@ from playfield_policy_server.sources.trainer import TrainerSource
 log = logging.getLogger(__name__)
 
 _SERVICE = "playfield.v1.PolicyService"
-_FINISH_SECONDS = 20.0
+_FINISH_SECONDS, _HURRIED_SECONDS = 20.0, 1.0
 
 
 class PolicyServer:
@@ -41,15 +41,18 @@ class PolicyServer:
         self._settings = settings
         age_ms = int(settings.max_age_seconds * 1000)
         self._server, self.address = listen(
-            settings.listen, "policy", security, [("grpc.max_connection_age_ms", age_ms)]
+            settings.listen, "policy", security, [("grpc.max_connection_age_ms", age_ms)], settings.request_megabytes
         )
         self.replica = replica = Replica(settings.replica or f"{socket.gethostname()}:{self.address.port}", settings)
+        self._hurry, self._started = asyncio.Event(), False
+        self._to_trainer: Connection | None = None
         self._source: FileSource | TrainerSource
         if isinstance(source, Path):
-            self._source, training = FileSource(source, settings.poll_seconds, replica.store, replica.metrics), None
+            self._source, training = FileSource(source, settings, replica.store, replica.metrics), None
         else:
-            connection = Connection(source, "trainer", to_trainer)
-            self._source = TrainerSource(connection, replica.store, replica.metrics)
+            watch = Connection(source, "trainer", to_trainer, pings=False)
+            self._source = TrainerSource(watch, replica.store, replica.metrics)
+            connection = self._to_trainer = Connection(source, "trainer", to_trainer)
             open_to_all = self.address.is_loopback and not security.token("policy")
             training = Training(connection, to_trainer.token("trainer"), open_to_all)
         self._health: Any = health.aio.HealthServicer()
@@ -63,12 +66,16 @@ class PolicyServer:
         """Yields the task that keeps the policies current. It ends only by raising."""
         http = self._settings.http and Address.parse(self._settings.http, listening=True)
         async with contextlib.AsyncExitStack() as stack:
-            stack.callback(self.replica.batcher.close)
+            stack.callback(self.replica.close)
+            stack.callback(self._source.close)
+            if self._to_trainer:
+                stack.push_async_callback(self._to_trainer.close)
             await self._health.set("liveness", health_pb2.HealthCheckResponse.SERVING)
             await self._report_health()
             if http:
                 stack.enter_context(serve_probes(http, lambda: self.replica.ready, self.replica.metrics.registry))
             await self._source.start()
+            self._started = True
             await self._report_health()
             await self._server.start()
             stack.push_async_callback(self._finish)
@@ -83,13 +90,22 @@ class PolicyServer:
 
     async def serve(self, stop: asyncio.Event, hurry: asyncio.Event) -> None:
         """After `stop`, fails readiness but goes on answering until balancers have noticed, or until `hurry`."""
+        self._hurry = hurry
+        await first_of(self._serve(stop), self._stopped_while_starting(stop))
+
+    async def _stopped_while_starting(self, stop: asyncio.Event) -> None:
+        await stop.wait()
+        if self._started:
+            await asyncio.Future()
+
+    async def _serve(self, stop: asyncio.Event) -> None:
         async with self.running() as source:
             await first_of(asyncio.shield(source), stop.wait())
             self.replica.draining = True
             await self._report_health()
             log.info("draining")
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(hurry.wait(), self._settings.drain_seconds)
+                await asyncio.wait_for(self._hurry.wait(), self._settings.drain_seconds)
 
     async def _become_ready(self) -> None:
         await self.replica.store.loaded.wait()
@@ -103,10 +119,16 @@ class PolicyServer:
     async def _finish(self) -> None:
         """Takes no new calls, and answers those it has. gRPC's own grace would also wait on every health watch."""
         closing = asyncio.create_task(self._server.stop(_FINISH_SECONDS))
-        self.replica.streams.end_all()
-        while not closing.done() and (self.replica.in_flight or self.replica.streams.open):
-            await asyncio.sleep(0.01)
-            self.replica.streams.end_all()
+        await first_of(asyncio.shield(closing), self._all_answered(), self._out_of_patience())
         await self._server.stop(0.5)
         with contextlib.suppress(grpc.aio.BaseError):
             await closing
+
+    async def _all_answered(self) -> None:
+        while self.replica.in_flight or self.replica.streams.open:
+            self.replica.streams.end_all()
+            await asyncio.sleep(0.01)
+
+    async def _out_of_patience(self) -> None:
+        await self._hurry.wait()
+        await asyncio.sleep(_HURRIED_SECONDS)

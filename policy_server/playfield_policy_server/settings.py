@@ -15,6 +15,10 @@ class ServeSettings:
     threads: int = setting(0, "inference threads; 0 means one for each usable core", low=0, high=1024)
     max_observations: int = setting(4096, "most observations in one call", low=1, high=1_000_000)
     max_queue: int = setting(2048, "observations waiting before calls are refused", low=1, high=1_000_000)
+    request_megabytes: int = setting(
+        512, "memory that all callers together may use; a message may be an eighth of it", low=64, high=1_000_000
+    )
+    max_policies: int = setting(256, "most policies served from one folder", low=1, high=1_000_000)
     poll_seconds: float = setting(0.5, "how often to look for changed policy files", low=0.01, high=3600)
     drain_seconds: float = setting(5.0, "after SIGTERM, how long to go on answering while not ready", low=0, high=3600)
     max_age_seconds: float = setting(120.0, "when to end a stream or connection, so it can move", low=0.1, high=86_400)

@@ -99,7 +99,7 @@ def test_a_spec_survives_json_and_protobuf():
 
 @pytest.mark.parametrize(
     ("change", "complaint"),
-    [({"format_version": 2}, "newer Playfield"), ({"stack": 0}, "stack must be"), ({"steps": "x"}, "cannot be read")],
+    [({"format_version": 99}, "newer Playfield"), ({"stack": 0}, "stack must be"), ({"steps": "x"}, "cannot be read")],
 )
 def test_a_bad_spec_is_explained(change, complaint):
     with pytest.raises(InvalidArgument, match=complaint):

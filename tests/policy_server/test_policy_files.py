@@ -10,7 +10,7 @@ from playfield import PolicyClient
 from playfield.errors import InvalidArgument, NotFound, PlayfieldError
 from playfield.files import replace_file
 from playfield_policy_server.inference.model import load_model
-from playfield_policy_server.sources.layout import scan
+from playfield_policy_server.sources.layout import Layout
 from tests.support.balancers import BALANCERS, Fleet
 from tests.support.policies import always, fixed_policy, game, observations
 from tests.support.processes import PONG, refusal, wait_for
@@ -65,12 +65,13 @@ def test_layouts(tmp_path):
         "c/1/model.onnx",
         "run/policy.onnx",
         "run/small.onnx",
+        "run/config.toml",
     ):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
 
     def revisions(path):
-        return {name: list(entry.files) for name, entry in scan(path).items()}
+        return {name: list(entry.files) for name, entry in Layout(path).scan().items()}
 
     assert revisions(tmp_path) == {"a": [""], "b": ["9", "10"], "c": ["1"], "run": [""]}
     assert [revisions(tmp_path / name) for name in ("a.onnx", "b", "run")] == [

@@ -1,5 +1,6 @@
 """The asyncio client of the policy server."""
 
+import time
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,9 +13,14 @@ from playfield.client.endpoints import Endpoint, Replicas
 from playfield.client.merging import Merger
 from playfield.client.session import AsyncSession
 from playfield.data.images import Pixels, as_pixels, encode_images
+from playfield.errors import InvalidArgument, Unavailable
 from playfield.rpc.security import ClientSecurity
 from playfield.spec import PolicySpec, Version
 from playfield.v1 import policy_pb2 as pb
+from playfield.v1.spec_pb2 import Images
+
+# Within what a server takes by default: a message, and its images once decompressed.
+_PART_BYTES, _MOST_PIXEL_BYTES = 48 << 20, 128 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +55,20 @@ class _Call(NamedTuple):
     observations: Pixels
     seeds: Sequence[int]
     options: _Options
+
+
+def _share_out(reply: pb.ActResponse, calls: Sequence[_Call]) -> list[Decisions]:
+    actions = np.array(reply.actions[:], np.int64)
+    log_probs, values = np.array((reply.log_probs[:], reply.values[:]), np.float32)
+    logits = np.array(reply.logits[:], np.float32).reshape(len(actions), -1) if calls[0].options.logits else None
+    source = Version.from_proto(reply.version), reply.policy, reply.revision, reply.replica
+    decisions, end = [], 0
+    for call in calls:
+        rows = slice(end, end + len(call.observations))
+        end = rows.stop
+        own_logits = None if logits is None else logits[rows]
+        decisions.append(Decisions(actions[rows], log_probs[rows], values[rows], own_logits, *source))
+    return decisions
 
 
 class AsyncPolicyClient:
@@ -127,8 +147,38 @@ class AsyncPolicyClient:
         if len(calls) > 1:
             observations = np.concatenate([call.observations for call in calls])
             seeds = [seed for call in calls for seed in call.seeds]
+        images = encode_images(observations) if observations.nbytes <= _MOST_PIXEL_BYTES else None
+        fits = images is not None and (observations.nbytes <= _PART_BYTES or images.ByteSize() <= _PART_BYTES)
+        if images is not None and fits:
+            reply = await self._ask(images, seeds, options)
+        else:
+            reply = await self._ask_in_parts(_Call(observations, seeds, options))
+        return _share_out(reply, calls)
+
+    async def _ask_in_parts(self, call: _Call) -> pb.ActResponse:
+        """For a call too large for one message. As for any other, one revision computes every row."""
+        observations, seeds, options = call
+        if len(seeds) not in (0, len(observations)):
+            raise InvalidArgument(
+                f"seeds: expected none or {len(observations)}, one for each observation, got {len(seeds)}"
+            )
+        step, deadline = max(_PART_BYTES // observations[0].nbytes, 1), time.monotonic() + options.timeout
+        whole = pb.ActResponse()
+        while (done := len(whole.actions)) < len(observations):
+            if time.monotonic() >= deadline:
+                raise Unavailable(f"no one revision answered all parts of a large call within {options.timeout:g} s")
+            rows = slice(done, done + step)
+            time_left = options._replace(timeout=deadline - time.monotonic())
+            part = await self._ask(encode_images(observations[rows]), seeds[rows], time_left)
+            if done and (part.revision, part.version) != (whole.revision, whole.version):
+                whole.Clear()
+            else:
+                whole.MergeFrom(part)
+        return whole
+
+    async def _ask(self, images: Images, seeds: Sequence[int], options: _Options) -> pb.ActResponse:
         request = pb.ActRequest(
-            observations=encode_images(observations),
+            observations=images,
             greedy=options.greedy,
             seeds=seeds,
             policy=self._policy,
@@ -143,17 +193,7 @@ class AsyncPolicyClient:
                 return endpoint.act_on_stream(request)
             return endpoint.stub.Act(request, metadata=endpoint.connection.metadata)
 
-        reply = await self._replicas.call(send, options.timeout, 1 + 0.002 * len(observations))
-        actions = np.array(reply.actions[:], np.int64)
-        log_probs, values = np.array((reply.log_probs[:], reply.values[:]), np.float32)
-        logits = np.array(reply.logits[:], np.float32).reshape(len(actions), -1) if options.logits else None
-        source = Version.from_proto(reply.version), reply.policy, reply.revision, reply.replica
-        decisions, end = [], 0
-        for call in calls:
-            rows = slice(end, end := end + len(call.observations))
-            own_logits = None if logits is None else logits[rows]
-            decisions.append(Decisions(actions[rows], log_probs[rows], values[rows], own_logits, *source))
-        return decisions
+        return await self._replicas.call(send, options.timeout, 1 + 0.002 * images.count)
 
     def play(
         self,

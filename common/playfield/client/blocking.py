@@ -10,6 +10,8 @@ import uvloop
 
 from playfield.client.asynchronous import AsyncPolicyClient
 from playfield.client.session import AsyncSession
+from playfield.errors import PlayfieldError
+from playfield.rpc.channels import claim_grpc
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -25,6 +27,11 @@ def _loop() -> asyncio.AbstractEventLoop:
 
 
 def _wait(work: Coroutine[Any, Any, T]) -> T:
+    try:
+        claim_grpc()
+    except PlayfieldError:
+        work.close()
+        raise
     with _starting:
         loop = _loop()
     future = asyncio.run_coroutine_threadsafe(work, loop)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import grpc
 
 from playfield.errors import Unavailable
-from playfield.rpc.channels import Connection
+from playfield.rpc.channels import Connection, claim_grpc
 from playfield.rpc.security import ClientSecurity
 from playfield.v1 import policy_pb2 as pb
 from playfield.v1.policy_pb2_grpc import PolicyServiceStub
@@ -94,6 +94,7 @@ class Replicas:
         A frozen replica gives no error, so an attempt is given up after `patience` seconds. That triples each time it
         runs out, so a call that is merely slow does finish.
         """
+        claim_grpc()
         deadline = time.monotonic() + timeout
         for attempt in itertools.count():
             endpoint = first if first and not attempt else self._next()

@@ -1,6 +1,8 @@
 """Arrays of uint8 images on the wire."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import lz4.block
 import numpy as np
@@ -12,7 +14,20 @@ from playfield.v1 import spec_pb2
 Pixels = NDArray[np.uint8]
 
 MAX_MESSAGE_BYTES = 256 << 20
-"""Bounds a gRPC message, and also what its images may expand to."""
+"""Bounds any gRPC message, and also what its images may expand to. A server's budget may allow less."""
+
+
+@dataclass(frozen=True)
+class PlainImages:
+    """Images that came in some other message, and need not be copied into ours."""
+
+    count: int
+    shape: Sequence[int]
+    data: bytes
+    compression: int = spec_pb2.COMPRESSION_UNSPECIFIED
+
+
+AnyImages = spec_pb2.Images | PlainImages
 
 
 def encode_images(images: Pixels) -> spec_pb2.Images:
@@ -37,9 +52,9 @@ def decompress(data: bytes, compression: int, most: int, what: str) -> bytes:
     return expanded
 
 
-def decode_images(message: spec_pb2.Images, shape: tuple[int, ...], what: str) -> Pixels:
+def decode_images(message: AnyImages, shape: tuple[int, ...], what: str) -> Pixels:
     """Returns a read-only `[count, *shape]` array. `what` names the field in error messages."""
-    if message.shape and tuple(message.shape) != shape:
+    if message.shape and tuple(message.shape[: len(shape) + 1]) != shape:
         came = [message.count, *message.shape[:8]]
         raise InvalidArgument(f"{what}: expected shape [N, {', '.join(map(str, shape))}], got {came}")
     size = message.count * math.prod(shape)

@@ -1,5 +1,7 @@
 """The calling side of gRPC: channels with credentials, and statuses turned back into errors."""
 
+import functools
+import os
 import ssl
 from pathlib import Path
 
@@ -26,12 +28,16 @@ _OPTIONS = [
     ("grpc.max_reconnect_backoff_ms", 1000),
     # Despite its name, this is how long one attempt to connect may take.
     ("grpc.min_reconnect_backoff_ms", 3000),
-    # Pings find a frozen or cut-off peer, whose TCP connection looks healthy.
+]
+# Pings find a frozen or cut-off peer, whose TCP connection looks healthy.
+_PINGS = [
     ("grpc.keepalive_time_ms", 2000),
     ("grpc.keepalive_timeout_ms", 3000),
     ("grpc.http2.ping_timeout_ms", 3000),
     ("grpc.http2.max_pings_without_data", 0),
 ]
+# The answer to a ping waits behind the data, so during a download on a slow link it comes too late.
+_NO_PINGS = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 4 << 20)]
 
 _LASTING: dict[grpc.StatusCode, type[PlayfieldError]] = {
     grpc.StatusCode.INVALID_ARGUMENT: InvalidArgument,
@@ -41,6 +47,20 @@ _LASTING: dict[grpc.StatusCode, type[PlayfieldError]] = {
     grpc.StatusCode.FAILED_PRECONDITION: PlayfieldError,
     grpc.StatusCode.UNIMPLEMENTED: PlayfieldError,
 }
+
+
+@functools.cache
+def _first_user() -> int:
+    return os.getpid()
+
+
+def claim_grpc() -> None:
+    """gRPC's threads do not survive a fork, and a call in the child would wait for them for ever."""
+    if _first_user() != os.getpid():
+        raise PlayfieldError(
+            "a client cannot work in a process that was forked after its parent had made one; "
+            'start workers with multiprocessing.get_context("spawn"), or make no client before the fork'
+        )
 
 
 def read_key_pair(cert: Path | None, key: Path | None, flags: str) -> tuple[bytes, bytes] | None:
@@ -71,7 +91,12 @@ def read_ca(path: Path | None) -> bytes | None:
 class Connection:
     """A channel to one address. Beyond loopback it uses TLS unless told not to, which keeps the token secret."""
 
-    def __init__(self, address: str, service: Service, security: ClientSecurity, token: str | None = None) -> None:
+    def __init__(
+        self, address: str, service: Service, security: ClientSecurity, token: str | None = None, *, pings: bool = True
+    ) -> None:
+        """Without `pings`, the caller must notice a silent peer itself."""
+        claim_grpc()
+        options = _OPTIONS + (_PINGS if pings else _NO_PINGS)
         self.address = Address.parse(address)
         self._name = f"the {'policy server' if service == 'policy' else 'trainer'} at {self.address}"
         token = token or security.token(service)
@@ -80,9 +105,9 @@ class Connection:
         self._tls = bool(security.tls_ca or pair) or not (self.address.is_loopback or security.plaintext)
         if self._tls:
             credentials = grpc.ssl_channel_credentials(read_ca(security.tls_ca), *(pair or ()))
-            self.channel = grpc.aio.secure_channel(f"dns:///{self.address}", credentials, _OPTIONS)
+            self.channel = grpc.aio.secure_channel(f"dns:///{self.address}", credentials, options)
         else:
-            self.channel = grpc.aio.insecure_channel(f"dns:///{self.address}", _OPTIONS)
+            self.channel = grpc.aio.insecure_channel(f"dns:///{self.address}", options)
 
     def is_up(self) -> bool:
         return self.channel.get_state(try_to_connect=True) == grpc.ChannelConnectivity.READY

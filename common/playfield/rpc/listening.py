@@ -1,31 +1,32 @@
-"""The serving side of gRPC: listening safely, checking tokens, and errors turned into statuses."""
+"""The serving side of gRPC: listening safely, and within limits."""
 
-import asyncio
-import functools
-import hmac
-import logging
 import socket
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from typing import Any, NoReturn, TypeVar
+from collections.abc import Sequence
 
 import grpc
 
 from playfield.data.images import MAX_MESSAGE_BYTES
 from playfield.errors import InvalidArgument, PlayfieldError
+from playfield.rpc.budget import MIB
+from playfield.rpc.callers import most_connections
+from playfield.rpc.calls import Context, Gate, answers
 from playfield.rpc.channels import read_ca, read_key_pair
 from playfield.rpc.ports import is_held_for_us
 from playfield.rpc.security import Address, ServerSecurity, Service, token_variable
 
-log = logging.getLogger(__name__)
+__all__ = ["Context", "answers", "listen"]
 
-Context = grpc.aio.ServicerContext[Any, Any]
-S = TypeVar("S")
-Request = TypeVar("Request")
-Reply = TypeVar("Reply")
+_REQUEST_MEGABYTES: dict[Service, int] = {"policy": 512, "trainer": 2048}
+_MESSAGES_IN_MEMORY = 8
 
-_REFUSAL_SECONDS = 0.05
 _OPTIONS = [
-    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    # gRPC would expand any number of messages at once, before we could count them.
+    ("grpc.per_message_decompression", 0),
+    # A stream that we are not reading can send no more than this. gRPC's own choice is many megabytes.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 256 << 10),
+    ("grpc.http2.max_frame_size", MIB),
+    ("grpc.server_handshake_timeout_ms", 20_000),
     ("grpc.http2.min_ping_interval_without_data_ms", 500),
     ("grpc.keepalive_permit_without_calls", 1),
     # Frees the streams of callers that vanished without closing their connection.
@@ -37,62 +38,17 @@ _OPTIONS = [
 ]
 
 
-def answers(
-    method: Callable[[S, Request, Context], Awaitable[Reply]],
-) -> Callable[[S, Request, Context], Coroutine[Any, Any, Reply]]:
-    """Makes a servicer method answer our errors with their status, and keep the text of any other to itself."""
-
-    @functools.wraps(method)
-    async def handler(self: S, request: Request, context: Context) -> Reply:
-        try:
-            return await method(self, request, context)
-        except PlayfieldError as error:
-            code, details = grpc.StatusCode[error.status], str(error)
-        except grpc.aio.BaseError:
-            raise
-        except Exception:
-            log.exception("%s failed", method.__name__)
-            code, details = grpc.StatusCode.INTERNAL, "internal error; the server's log has the cause"
-        # Messages quote the caller's input, and a status longer than the metadata limit would be lost.
-        return await context.abort(code, details[:1000])
-
-    return handler
-
-
-def is_token(offered: object, token: str) -> bool:
-    return isinstance(offered, str) and hmac.compare_digest(offered.encode(), token.encode())
-
-
-class _TokenCheck(grpc.aio.ServerInterceptor):
-    def __init__(self, service: Service, token: str) -> None:
-        self._token = token
-
-        async def refuse(requests: object, context: Context) -> NoReturn:
-            # gRPC resets a stream that is refused before its request has ended, and HAProxy then loses the status.
-            await asyncio.sleep(_REFUSAL_SECONDS)
-            await context.abort(
-                grpc.StatusCode.UNAUTHENTICATED, f"missing or wrong token; set {token_variable(service)}"
-            )
-
-        # On the wire every call is a two-way stream, so this one handler refuses all four shapes.
-        self._refusal: Any = grpc.stream_stream_rpc_method_handler(refuse)
-
-    async def intercept_service(self, continuation: Any, details: grpc.HandlerCallDetails) -> Any:
-        scheme, _, offered = str(dict(details.invocation_metadata or ()).get("authorization")).partition(" ")
-        if details.method.startswith("/grpc.health.v1.Health/") or (
-            scheme.lower() == "bearer" and is_token(offered, self._token)
-        ):
-            return await continuation(details)
-        return self._refusal
-
-
 def listen(
     address: str,
     service: Service,
     security: ServerSecurity,
     options: Sequence[tuple[str, int]] = (),
+    request_megabytes: int | None = None,
 ) -> tuple[grpc.aio.Server, Address]:
-    """Returns a server that is bound but not started, and its address with the real port."""
+    """Returns a server that is bound but not started, and its address with the real port.
+
+    `request_megabytes` is the memory that all callers together can make it hold. A message may be an eighth of that.
+    """
     where = Address.parse(address, listening=True)
     token = security.token(service)
     if token and token == security.token("trainer" if service == "policy" else "policy"):
@@ -117,7 +73,15 @@ def listen(
         # On by default, it would let a second server take the same port without an error.
         options = [*options, ("grpc.so_reuseport", 0)]
         _check_free(where)
-    server = grpc.aio.server(interceptors=[_TokenCheck(service, token)] if token else [], options=[*_OPTIONS, *options])
+    memory = (request_megabytes or _REQUEST_MEGABYTES[service]) * MIB
+    message_bytes = min(memory // _MESSAGES_IN_MEMORY, MAX_MESSAGE_BYTES)
+    gate = Gate(service, token, memory, message_bytes)
+    limits = [
+        ("grpc.max_receive_message_length", message_bytes),
+        # Above the number at which the idlest are closed, so that a newcomer can still connect.
+        ("grpc.max_allowed_incoming_connections", most_connections() * 3 // 2),
+    ]
+    server = grpc.aio.server(interceptors=[gate], options=[*_OPTIONS, *limits, *options])
     try:
         if pair:
             client_ca = read_ca(security.client_ca)
@@ -126,6 +90,7 @@ def listen(
             port = server.add_insecure_port(str(where))
     except RuntimeError:
         raise PlayfieldError(f"cannot listen on {where}") from None
+    gate.callers.watch(port)
     return server, where._replace(port=port)
 
 

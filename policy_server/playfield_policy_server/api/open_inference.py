@@ -6,30 +6,40 @@ from typing import Any
 import grpc
 import numpy as np
 
+from playfield.data.images import PlainImages
 from playfield.errors import InvalidArgument, PlayfieldError, suggestion
-from playfield.rpc.listening import Context, answers
+from playfield.rpc.listening import Context
 from playfield.v1 import open_inference_pb2 as pb
-from playfield.v1.spec_pb2 import Images
 from playfield_policy_server.replica import Replica
 
 _TYPES = {"logits": "FP32", "value": "FP32", "actions": "INT64"}
+_MOST_LISTED = 8
 
 
-def _observations(request: pb.InferenceRequest) -> Images:
-    came = [f"{tensor.name} ({tensor.datatype})" for tensor in request.inputs]
+def _observations(request: pb.InferenceRequest) -> PlainImages:
+    came = [f"{tensor.name} ({tensor.datatype})" for tensor in request.inputs[:_MOST_LISTED]]
     if came != ["observations (UINT8)"]:
         raise InvalidArgument(f"inputs: expected observations (UINT8), got {', '.join(came) or 'none'}")
     shape = request.inputs[0].shape
-    if len(shape) < 2 or not all(0 <= size < 2**32 for size in shape):
-        raise InvalidArgument(f"observations: expected shape [N, stack, height, width], got {shape[:8]}")
+    if not 2 <= len(shape) <= _MOST_LISTED or not all(0 <= size < 2**32 for size in shape):
+        raise InvalidArgument(f"observations: expected shape [N, stack, height, width], got {shape[:_MOST_LISTED]}")
     if request.raw_input_contents:
         data = request.raw_input_contents[0]
     else:
-        values = np.array(request.inputs[0].contents.uint_contents[:], np.uint32)
+        values = np.asarray(request.inputs[0].contents.uint_contents, np.uint32)
         if values.max(initial=0) > 255:
             raise InvalidArgument(f"observations: expected values from 0 to 255, got {values.max()}")
         data = values.astype(np.uint8).tobytes()
-    return Images(count=shape[0], shape=shape[1:], data=data)
+    return PlainImages(shape[0], shape[1:], data)
+
+
+def _wanted(request: pb.InferenceRequest) -> list[str]:
+    names = list(dict.fromkeys(output.name for output in request.outputs))
+    unknown = [name[:100] for name in names if name not in _TYPES]
+    if unknown:
+        hint = suggestion(unknown[0], _TYPES)
+        raise InvalidArgument(f"outputs: expected {', '.join(_TYPES)}, got {unknown[0]!r}{hint}")
+    return names or list(_TYPES)
 
 
 class OpenInferenceService:
@@ -64,7 +74,6 @@ class OpenInferenceService:
     async def server_metadata(self, request: pb.InferenceEmpty, context: Context) -> pb.InferenceServerMetadata:
         return pb.InferenceServerMetadata(name="playfield", version=metadata.version("playfield"))
 
-    @answers
     async def model_ready(self, request: pb.InferenceModel, context: Context) -> pb.InferenceFlag:
         try:
             await self._replica.store.model(request.name, request.version)
@@ -72,7 +81,6 @@ class OpenInferenceService:
             return pb.InferenceFlag(value=False)
         return pb.InferenceFlag(value=self._replica.ready)
 
-    @answers
     async def model_metadata(self, request: pb.InferenceModel, context: Context) -> pb.InferenceModelMetadata:
         model = await self._replica.store.model(request.name, request.version)
         game = model.spec.game
@@ -89,15 +97,12 @@ class OpenInferenceService:
             ],
         )
 
-    @answers
     async def model_infer(self, request: pb.InferenceRequest, context: Context) -> pb.InferenceResponse:
         return await self._replica.counted("ModelInfer", self._infer(request))
 
     async def _infer(self, request: pb.InferenceRequest) -> pb.InferenceResponse:
         model = await self._replica.store.model(request.model_name, request.model_version)
-        wanted = dict.fromkeys(output.name for output in request.outputs) or _TYPES
-        for name in wanted.keys() - _TYPES.keys():
-            raise InvalidArgument(f"outputs: expected {', '.join(_TYPES)}, got {name!r}{suggestion(name, _TYPES)}")
+        wanted = _wanted(request)
         greedy = request.parameters.get("greedy")
         if greedy is not None and not greedy.HasField("bool_param"):
             raise InvalidArgument(f"parameter greedy: expected a bool, got {greedy.WhichOneof('choice')}")

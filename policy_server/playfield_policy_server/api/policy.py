@@ -5,7 +5,7 @@ from operator import attrgetter
 from typing import NoReturn
 
 from playfield.errors import InvalidArgument, PlayfieldError
-from playfield.rpc.listening import Context, answers
+from playfield.rpc.listening import Context
 from playfield.spec import Version
 from playfield.v1 import policy_pb2 as pb
 from playfield.v1.policy_pb2_grpc import PolicyServiceServicer
@@ -18,37 +18,26 @@ class PolicyService(PolicyServiceServicer):
     def __init__(self, replica: Replica, training: Training | None) -> None:
         self._replica, self._training = replica, training
 
-    @answers
     async def Describe(self, request: pb.DescribeRequest, context: Context) -> pb.DescribeResponse:
         store = self._replica.store
         if request.HasField("policy"):
-            models = [await store.model(request.policy, request.revision)]
+            model = await store.model(request.policy, request.revision)
+            policy = store.policy(model.name)
+            policies = [policy.description if model is policy.current else policy.describe(model)]
         else:
-            models = [policy.current for policy in store.policies.values()]
-        policies = [
-            pb.ServedPolicy(
-                name=model.name,
-                revision=model.revision,
-                spec=model.spec.to_proto(),
-                revisions=store.policy(model.name).revisions,
-            )
-            for model in models
-        ]
+            policies = [policy.description for policy in store.policies.values()]
         return pb.DescribeResponse(
             policies=policies, replica=self._replica.name, max_observations=self._replica.max_observations
         )
 
-    @answers
     async def Act(self, request: pb.ActRequest, context: Context) -> pb.ActResponse:
         return await self._replica.counted("Act", self._act(request))
 
-    @answers
     async def ActStream(self, requests: object, context: Context) -> None:  # type: ignore[override]
         await self._replica.streams.serve(
             context, lambda request: self._replica.counted("ActStream", self._act(request))
         )
 
-    @answers
     async def Play(self, requests: object, context: Context) -> None:  # type: ignore[override]
         def enrol() -> Recorder:
             if not self._training:
@@ -62,7 +51,6 @@ class PolicyService(PolicyServiceServicer):
                 context, lambda request: self._replica.counted("Play", session.decide(request)), attrgetter("new_game")
             )
 
-    @answers
     async def PlayOnce(self, request: pb.PlayRequest, context: Context) -> pb.PlayResponse:
         def enrol() -> NoReturn:
             raise InvalidArgument("reward: expected none, since PlayOnce cannot train; use Play")
@@ -72,7 +60,9 @@ class PolicyService(PolicyServiceServicer):
     async def _act(self, request: pb.ActRequest) -> pb.ActResponse:
         minimum = Version.from_proto(request.min_version) if request.HasField("min_version") else None
         model = await self._replica.store.model(request.policy, request.revision, minimum)
-        choices = await self._replica.act(model, request.observations, request.greedy, request.seeds[:])
+        choices = await self._replica.act(
+            model, request.observations, request.greedy, request.seeds, request.return_logits
+        )
         return pb.ActResponse(
             actions=choices.actions.tolist(),
             log_probs=choices.log_probs.tolist(),

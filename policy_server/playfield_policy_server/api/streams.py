@@ -8,7 +8,6 @@ from typing import Any
 from playfield.errors import Unavailable
 from playfield.rpc.listening import Context
 
-MAX_STREAMS = 10_000
 _AGED = "this stream has reached its age limit"
 
 
@@ -60,17 +59,17 @@ class Streams:
         begins_afresh: Callable[[Any], bool] | None = None,
     ) -> None:
         """Pass `begins_afresh` if the stream holds state. When old, it then ends only where none is lost."""
-        if len(self.open) >= MAX_STREAMS:
-            raise Unavailable(f"overloaded: {MAX_STREAMS} streams are already open")
         stream = _Stream(self._max_age, begins_afresh is not None)
         self.open.add(stream)
         try:
             while request := await stream.read(context):
                 if stream.aged and begins_afresh and begins_afresh(request):
                     raise Unavailable(f"{_AGED}; open another")
-                await context.write(await answer(request))
-                # An idle stream must not keep its last screens alive.
+                reply = await answer(request)
+                # A stream that is idle, or whose reply is not being read, must not keep its last screens alive.
                 del request
+                await context.write(reply)
+                del reply
         finally:
             stream.timer.cancel()
             self.open.remove(stream)

@@ -1,10 +1,11 @@
 """Joins callers' observations into batches. It never waits for more: a batch is whatever queued while others ran."""
 
 import asyncio
-import functools
+import logging
+import math
 import time
+import weakref
 from collections import deque
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,13 +14,20 @@ from numpy.typing import NDArray
 
 from playfield.data.images import Pixels
 from playfield.errors import PlayfieldError, Unavailable
-from playfield_policy_server.inference.model import Floats, Model
+from playfield.threads import Workers, tell
+from playfield_policy_server.inference.model import MAX_BATCH, Floats, Model
 from playfield_policy_server.inference.sampling import choose
 from playfield_policy_server.metrics import Metrics
 
-MAX_BATCH = 16
-"""Larger batches fall out of the CPU's cache and run slower."""
+__all__ = ["MAX_BATCH", "Batcher", "Choices"]
 
+log = logging.getLogger(__name__)
+
+STUCK_SECONDS = 20
+_BENCH_SECONDS = 60.0
+_TICK_SECONDS = 1.0
+# After running a batch itself, the loop gets this fraction of that time for other work.
+_REST = 0.3
 # Every batch reads all the weights, so a few rows cost nearly as much as this many.
 _WORTH_A_THREAD = 8
 
@@ -46,27 +54,56 @@ class _Call:
 class _Piece(NamedTuple):
     call: _Call
     start: int
-    stop: int
+    observations: Pixels
+    draws: NDArray[np.float64]
+
+
+_NOTHING: Pixels = np.zeros(0, np.uint8)
+
+
+def _kind(count: int) -> str:
+    return "large" if count > MAX_BATCH else "small"
+
+
+@dataclass(eq=False, slots=True)
+class _Batch:
+    """One that was given to a thread."""
+
+    pieces: list[_Piece]
+    began: bool = False
+    ticks: int = 0
+
+    @property
+    def model(self) -> Model:
+        return self.pieces[0].call.model
 
 
 class Batcher:
     """Calls take turns, a batch's worth at a time, so a large call neither blocks small ones nor waits on them."""
 
-    def __init__(self, threads: int, max_queue: int, metrics: Metrics) -> None:
+    def __init__(self, threads: int, max_queue: int, metrics: Metrics, may_run_inline: bool = True) -> None:
         self._threads, self._max_queue, self._metrics = threads, max_queue, metrics
-        self._pool = ThreadPoolExecutor(threads, "inference")
+        self._workers = Workers(threads, "inference")
         self._loop = asyncio.get_running_loop()
         self._queue: deque[_Call] = deque()
         # Observations not yet in a batch, of small calls and of large. Apart, so that neither kind locks the other out.
-        self._waiting = [0, 0]
-        self._running = 0
+        self._waiting = {"small": 0, "large": 0}
+        self._running: set[_Batch] = set()
+        self._stuck: set[_Batch] = set()
+        self._benched_until: weakref.WeakKeyDictionary[Model, float] = weakref.WeakKeyDictionary()
         self._scheduled = False
-        self._rested_at = 0.0
-        metrics.queued.set_function(lambda: sum(self._waiting))
+        self._rested_at = 0.0 if may_run_inline else math.inf
+        self._tick: asyncio.TimerHandle | None = None
 
-    def admit(self, count: int) -> None:
-        """Call this just before `act`, and before spending anything on the request."""
-        if self._waiting[count > MAX_BATCH] >= self._max_queue:
+    @property
+    def waiting(self) -> int:
+        return self._waiting["small"] + self._waiting["large"]
+
+    def admit(self, count: int, alone: bool = False) -> None:
+        """Call this before spending anything on a request. A small one that is its caller's only one has more room."""
+        kind = _kind(count)
+        room = 2 * self._max_queue if alone and kind == "small" else self._max_queue
+        if self._waiting[kind] >= room:
             raise Unavailable(f"overloaded: {self._max_queue} observations are already waiting; retry with backoff")
 
     async def act(self, model: Model, observations: Pixels, draws: NDArray[np.float64]) -> Choices:
@@ -74,21 +111,28 @@ class Batcher:
         count = len(observations)
         call = _Call(model, observations, draws, self._loop.create_future(), time.perf_counter(), missing=count)
         self._queue.append(call)
-        self._waiting[count > MAX_BATCH] += count
+        self._waiting[_kind(count)] += count
         self._schedule()
         try:
             return await call.answer
         finally:
             if call.taken < count:
                 self._take(call, count - call.taken)
+                # It may stand in the queue for a while yet, and its memory is no longer counted.
+                call.observations = _NOTHING
 
     def close(self) -> None:
-        self._pool.shutdown()
+        if self._tick:
+            self._tick.cancel()
+        for batch in self._running:
+            batch.model.interrupt()
+        self._workers.close()
 
-    def _take(self, call: _Call, rows: int) -> _Piece:
-        call.taken += rows
-        self._waiting[len(call.observations) > MAX_BATCH] -= rows
-        return _Piece(call, call.taken - rows, call.taken)
+    def _take(self, call: _Call, count: int) -> _Piece:
+        rows = slice(call.taken, call.taken + count)
+        call.taken += count
+        self._waiting[_kind(len(call.observations))] -= count
+        return _Piece(call, rows.start, call.observations[rows], call.draws[rows])
 
     def _schedule(self) -> None:
         # At the end of this turn of the loop, so that calls which arrived together go together.
@@ -98,27 +142,87 @@ class Batcher:
 
     def _dispatch(self) -> None:
         self._scheduled = False
-        while waiting := sum(self._waiting):
-            idle = self._threads - self._running
-            # One full batch may stand behind each thread, so that none idles while the loop is busy.
-            full = idle <= (-self._threads if waiting >= MAX_BATCH else 0)
-            if full or (self._running and waiting < _WORTH_A_THREAD):
+        while waiting := self.waiting:
+            if not self._has_room(waiting):
                 return
-            pieces = self._gather(min(MAX_BATCH, max(_WORTH_A_THREAD, -(-waiting // max(idle, 1)))))
+            idle_threads = max(self._threads - len(self._running), 1)
+            even_share = math.ceil(waiting / idle_threads)
+            pieces = self._gather(min(MAX_BATCH, max(_WORTH_A_THREAD, even_share)))
             if not pieces:
                 return
-            # A little work is done sooner here than handed to a thread. But the loop must get some rest, or an
-            # overload would pile up inside gRPC, where nothing refuses it.
-            began, little = time.perf_counter(), MAX_BATCH if self._threads == 1 else _WORTH_A_THREAD
-            if waiting <= little and not self._running and began >= self._rested_at:
-                self._finish(pieces, self._compute(pieces))
-                self._rested_at = began + 1.3 * (time.perf_counter() - began)
-                if self._queue:
-                    self._schedule()
+            if self._is_benched(pieces[0].call.model):
+                self._finish(pieces, _stuck_error(pieces[0].call.model))
+            elif self._is_better_inline(waiting):
+                self._run_inline(pieces)
                 return
-            self._running += 1
-            self._pool.submit(self._work, pieces)
+            else:
+                self._hand_over(_Batch(pieces))
         self._queue.clear()
+
+    def _has_room(self, waiting: int) -> bool:
+        running = len(self._running)
+        if running and waiting < _WORTH_A_THREAD:
+            return False
+        # One full batch may stand behind each thread, so that none idles while the loop is busy.
+        places = 2 * self._threads if waiting >= MAX_BATCH else self._threads
+        return running < places
+
+    def _is_better_inline(self, waiting: int) -> bool:
+        """A little work is done sooner here than handed to a thread. But the loop must get some rest, or an overload
+        would pile up inside gRPC, where nothing refuses it."""
+        little = MAX_BATCH if self._threads == 1 else _WORTH_A_THREAD
+        return waiting <= little and not self._running and time.perf_counter() >= self._rested_at
+
+    def _run_inline(self, pieces: list[_Piece]) -> None:
+        began = time.perf_counter()
+        self._finish(pieces, self._compute(pieces))
+        ended = time.perf_counter()
+        self._rested_at = ended + _REST * (ended - began)
+        if self._queue:
+            self._schedule()
+
+    def _hand_over(self, batch: _Batch) -> None:
+        def work() -> None:
+            batch.began = True
+            tell(self._loop, self._worked, batch, self._compute(batch.pieces))
+
+        try:
+            self._workers.submit(work, busy=len(self._running) + len(self._stuck))
+        except RuntimeError:
+            self._finish(batch.pieces, Unavailable("overloaded: no thread could be started; retry with backoff"))
+            return
+        self._running.add(batch)
+        self._tick = self._tick or self._loop.call_later(_TICK_SECONDS, self._look_for_stuck)
+
+    def _look_for_stuck(self) -> None:
+        """Ticks are counted, not the clock: time that this process spent suspended is no policy's fault."""
+        self._tick = self._loop.call_later(_TICK_SECONDS, self._look_for_stuck) if self._running else None
+        for batch in list(self._running):
+            if batch.began:
+                batch.ticks += 1
+            if batch.ticks * _TICK_SECONDS >= STUCK_SECONDS:
+                self._give_up(batch)
+
+    def _give_up(self, batch: _Batch) -> None:
+        """Another thread takes the place of this one, which may never come back."""
+        model = batch.model
+        log.error(
+            "an inference thread has been stuck in policy %s for %g s, and is given up", model.name, STUCK_SECONDS
+        )
+        model.interrupt()
+        self._benched_until[model] = time.monotonic() + _BENCH_SECONDS
+        self._running.remove(batch)
+        self._stuck.add(batch)
+        self._workers.count = self._threads + len(self._stuck)
+        self._finish(batch.pieces, _stuck_error(model))
+        self._dispatch()
+
+    def _is_benched(self, model: Model) -> bool:
+        """For a while after it was stuck, and for as long as it holds a thread."""
+        if not self._benched_until:
+            return False
+        holds_a_thread = any(batch.model is model for batch in self._stuck)
+        return holds_a_thread or time.monotonic() < self._benched_until.get(model, 0)
 
     def _gather(self, room: int) -> list[_Piece]:
         pieces: list[_Piece] = []
@@ -140,20 +244,23 @@ class Batcher:
         self._queue.extendleft(reversed(other_models))
         return pieces
 
-    def _work(self, pieces: list[_Piece]) -> None:
-        self._loop.call_soon_threadsafe(functools.partial(self._worked, pieces, self._compute(pieces)))
-
-    def _worked(self, pieces: list[_Piece], outcome: Choices | Exception) -> None:
-        self._running -= 1
-        self._finish(pieces, outcome)
+    def _worked(self, batch: _Batch, outcome: Choices | Exception) -> None:
+        self._running.discard(batch)
+        self._stuck.discard(batch)
+        self._finish(batch.pieces, outcome)
         self._dispatch()
 
     def _compute(self, pieces: list[_Piece]) -> Choices | Exception:
-        began = time.perf_counter()
+        began, model = time.perf_counter(), pieces[0].call.model
+        if self._benched_until and time.monotonic() < self._benched_until.get(model, 0):
+            return _stuck_error(model)
         try:
-            logits, values = pieces[0].call.model.run(_join([call.observations[a:b] for call, a, b in pieces]))
+            draws = _join([piece.draws for piece in pieces])
+            logits, values = model.run(_join([piece.observations for piece in pieces]))
+            if logits.ndim != 2 or not (len(logits),) == values.shape == draws.shape:
+                raise PlayfieldError(f"policy {model.name} gave outputs of the wrong shape")
             with np.errstate(invalid="ignore"):
-                actions, log_probs = choose(logits, _join([call.draws[a:b] for call, a, b in pieces]))
+                actions, log_probs = choose(logits, draws)
         except Exception as error:
             return error
         self._metrics.compute_seconds.observe(time.perf_counter() - began)
@@ -162,27 +269,39 @@ class Batcher:
 
     def _finish(self, pieces: list[_Piece], outcome: Choices | Exception) -> None:
         if isinstance(outcome, Exception):
-            for call, _, _ in pieces:
-                if not call.answer.done():
-                    call.answer.set_exception(outcome)
+            for piece in pieces:
+                if not piece.call.answer.done():
+                    piece.call.answer.set_exception(outcome)
             return
         actions, log_probs, values, logits = outcome
         sound = np.isfinite(log_probs + values).tolist()
         end = 0
-        for call, start, stop in pieces:
-            rows = slice(end, end := end + stop - start)
+        for piece in pieces:
+            rows = slice(end, end + len(piece.draws))
+            end = rows.stop
+            call = piece.call
             if call.answer.done():
                 continue
-            if not all(sound[rows]):
+            if all(sound[rows]):
+                _deliver(piece, Choices(actions[rows], log_probs[rows], values[rows], logits[rows]))
+            else:
                 call.answer.set_exception(PlayfieldError(f"policy {call.model.name} gave NaN for an observation"))
-                continue
-            call.parts[start] = Choices(actions[rows], log_probs[rows], values[rows], logits[rows])
-            call.missing -= stop - start
-            if not call.missing:
-                parts = [part for _, part in sorted(call.parts.items())]
-                call.answer.set_result(
-                    parts[0] if len(parts) == 1 else Choices(*map(np.concatenate, zip(*parts, strict=True)))
-                )
+
+
+def _deliver(piece: _Piece, choices: Choices) -> None:
+    call = piece.call
+    call.parts[piece.start] = choices
+    call.missing -= len(piece.draws)
+    if call.missing:
+        return
+    if len(call.parts) > 1:
+        parts = [call.parts[start] for start in sorted(call.parts)]
+        choices = Choices(*map(np.concatenate, zip(*parts, strict=True)))
+    call.answer.set_result(choices)
+
+
+def _stuck_error(model: Model) -> PlayfieldError:
+    return PlayfieldError(f"policy {model.name} was stuck on a batch for {STUCK_SECONDS} s, and is out of use for now")
 
 
 def _join(arrays: list[NDArray[Any]]) -> NDArray[Any]:

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from playfield.data.images import Pixels
 from playfield.data.rollout import RolloutBuilder, Step
 from playfield.errors import NotFound, PlayfieldError, Unauthenticated, Unavailable
+from playfield.rpc.calls import is_token
 from playfield.rpc.channels import Connection
-from playfield.rpc.listening import is_token
 from playfield.rpc.security import TRAINER_TOKEN_KEY, token_variable
 from playfield.rpc.trainer_link import RunFinished, TrainerLink
 from playfield.spec import Version

@@ -1,19 +1,21 @@
 """A harness's screens, checked and turned into frames."""
 
-import struct
+from collections.abc import Sequence
+from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from playfield.data.frames import convert, make_frame
-from playfield.data.images import Pixels, decompress
+from playfield.data.images import MAX_MESSAGE_BYTES, Pixels, decompress
 from playfield.errors import InvalidArgument
 from playfield.spec import GameSpec
 from playfield.v1 import policy_pb2 as pb
+from playfield_policy_server.play import png
 
 MAX_SIDE, MAX_PIXELS = 8192, 1 << 24
 
-_PNG_START = b"\x89PNG\r\n\x1a\n\x00\x00\x00\rIHDR"
+# Inflating a byte, or stepping over it in a run of empty chunks, takes about as long as converting this many.
+_PNG_WORK = 16
 _LAYOUTS = {
     pb.PIXEL_FORMAT_GREY: ("grey", 1),
     pb.PIXEL_FORMAT_RGB: ("rgb", 3),
@@ -25,48 +27,79 @@ _LAYOUTS = {
 Screens = pb.PlayRequest | pb.EarlierScreens
 
 
-def screen_size(screen: pb.Screen, what: str) -> tuple[int, int]:
-    """Width and height, checked before anything is decoded."""
+class _Size(NamedTuple):
+    width: int
+    height: int
+    decoded: int
+    work: int
+    """The bytes that decoding it goes through."""
+
+
+def _size(screen: pb.Screen, what: str) -> _Size:
+    """Checked before anything is decoded."""
     width, height = screen.width, screen.height
     if screen.format == pb.PIXEL_FORMAT_PNG:
-        header = screen.data[:24]
-        if len(header) < 24 or not header.startswith(_PNG_START):
-            raise InvalidArgument(
-                f"{what}: expected a PNG file, got {len(screen.data)} bytes that do not begin like one"
-            )
-        width, height = struct.unpack(">II", header[16:])
-    elif screen.format not in _LAYOUTS:
+        data = screen.data
+        width, height, inflated = png.measure(data, what)
+        decoded = 3 * width * height
+        work = max(decoded, inflated) + _PNG_WORK * len(data)
+    elif screen.format in _LAYOUTS:
+        decoded = work = height * max(screen.stride, width * _LAYOUTS[screen.format][1])
+    else:
         raise InvalidArgument(f"{what}: expected a screen with its format set, got format {screen.format}")
     if not (0 < width <= MAX_SIDE and 0 < height <= MAX_SIDE and width * height <= MAX_PIXELS):
         raise InvalidArgument(
             f"{what}: expected 1 to {MAX_SIDE} pixels a side and {MAX_PIXELS} in all, got {width} x {height}"
         )
-    return width, height
+    return _Size(width, height, decoded, work)
+
+
+class Cost(NamedTuple):
+    work: int
+    memory: int
+    """Steps are decoded one after another, so this is the largest one's."""
+
+
+def cost_of(steps: Sequence[Screens]) -> Cost:
+    work = memory = decoded = 0
+    for screens in steps:
+        sizes = [
+            _size(getattr(screens, name), name) for name in ("screen", "previous_screen") if screens.HasField(name)
+        ]
+        step_bytes = sum(size.decoded for size in sizes)
+        work += sum(size.work for size in sizes)
+        memory = max(memory, step_bytes)
+        decoded += step_bytes
+    if decoded > MAX_MESSAGE_BYTES:
+        raise InvalidArgument(
+            f"expected screens of at most {MAX_MESSAGE_BYTES} bytes in all once decoded, got {decoded}"
+        )
+    return Cost(work, memory)
+
+
+def _raw_pixels(screen: pb.Screen, what: str) -> Pixels:
+    width, height = screen.width, screen.height
+    layout, channels = _LAYOUTS[screen.format]
+    row = width * channels
+    stride = screen.stride or row
+    if stride < row:
+        raise InvalidArgument(
+            f"{what}: expected a stride of at least {row} bytes ({width} {layout} pixels), got {stride}"
+        )
+    data = decompress(screen.data, screen.compression, stride * height, what)
+    if len(data) not in (stride * height, stride * (height - 1) + row):
+        raise InvalidArgument(
+            f"{what}: expected {stride * height} bytes ({width} x {height} {layout}), got {len(data)}"
+        )
+    return np.ndarray((height, width, channels), np.uint8, data, strides=(stride, channels, 1))
 
 
 def _decode(screen: pb.Screen, game: GameSpec, what: str) -> Pixels:
-    width, height = screen_size(screen, what)
-    pixels: Pixels
+    _size(screen, what)
     if screen.format == pb.PIXEL_FORMAT_PNG:
-        decoded = cv2.imdecode(np.frombuffer(screen.data, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
-        if decoded is None:
-            raise InvalidArgument(f"{what}: expected a PNG file, got one that is corrupt or cut short")
-        layout, pixels = "bgr", np.asarray(decoded, np.uint8)
+        converted = convert(png.decode(screen.data, what), "bgr", game)
     else:
-        layout, channels = _LAYOUTS[screen.format]
-        row = width * channels
-        stride = screen.stride or row
-        if stride < row:
-            raise InvalidArgument(
-                f"{what}: expected a stride of at least {row} bytes ({width} {layout} pixels), got {stride}"
-            )
-        data = decompress(screen.data, screen.compression, stride * height, what)
-        if len(data) not in (stride * height, stride * (height - 1) + row):
-            raise InvalidArgument(
-                f"{what}: expected {stride * height} bytes ({width} x {height} {layout}), got {len(data)}"
-            )
-        pixels = np.ndarray((height, width, channels), np.uint8, data, strides=(stride, channels, 1))
-    converted = convert(pixels, layout, game)
+        converted = convert(_raw_pixels(screen, what), _LAYOUTS[screen.format][0], game)
     return converted[::-1] if screen.bottom_up else converted
 
 

@@ -1,6 +1,5 @@
 """A Play session: one harness's frame stack, from one decision to the next."""
 
-import asyncio
 import math
 from collections.abc import Callable
 
@@ -9,18 +8,20 @@ from playfield.data.images import Pixels
 from playfield.data.rollout import Step
 from playfield.errors import InvalidArgument, PlayfieldError
 from playfield.names import same_game
+from playfield.rpc.budget import charge, keep
 from playfield.spec import GameSpec
 from playfield.v1 import policy_pb2 as pb
 from playfield.v1.spec_pb2 import Images
+from playfield_policy_server.inference.decoding import INLINE_BYTES, LARGE_BYTES
 from playfield_policy_server.inference.model import Model
 from playfield_policy_server.inference.sampling import make_draws, probabilities
 from playfield_policy_server.play.recording import Decision, Recorder
-from playfield_policy_server.play.screens import Screens, frame_of, screen_size
+from playfield_policy_server.play.screens import Screens, cost_of, frame_of
 from playfield_policy_server.replica import Replica
 
-# Work on more pixels than this would hold up the other sessions, so it goes to a thread.
-_INLINE_PIXELS = 200_000
 _LARGEST_REWARD = 1e30
+# Longer than any file's name, even spelt out.
+_LONGEST_NAME = 2048
 
 
 class Session:
@@ -47,8 +48,9 @@ class Session:
             self._recorder = self._enrol()
         if self._recorder and request.greedy:
             raise InvalidArgument("greedy: expected false, since a session that trains must sample its actions")
-        self._replica.batcher.admit(1)
+        batcher = self._replica.admit(model, 1, request.return_probabilities)
         observation = await self._observe(request, game)
+        keep(observation.nbytes)
 
         if self._recorder and request.new_game:
             self._recorder.abandon_game()
@@ -71,7 +73,7 @@ class Session:
             self._observation = self._last = None
             return reply
         draws = make_draws(1, request.greedy, [request.seed] if request.HasField("seed") else ())
-        choices = await self._replica.batcher.act(model, observation[None], draws)
+        choices = await batcher.act(model, observation[None], draws)
         reply.index, reply.value, reply.repeat = int(choices.actions[0]), choices.values[0], game.action_repeat
         reply.name, reply.ale_code = game.actions[reply.index]
         if request.return_probabilities:
@@ -102,14 +104,12 @@ class Session:
     async def _model(self, request: pb.PlayRequest) -> Model:
         store, names = self._replica.store, self._names
         for field, name in names.items():
-            names[field] = getattr(request, field) or name
+            names[field] = getattr(request, field)[:_LONGEST_NAME] or name
         game, policy = names["game"], names["policy"]
         if game and not policy and len(store.policies) > 1:
-            fitting = [
-                name for name, served in store.policies.items() if same_game(game, served.current.spec.game.name)
-            ]
+            fitting = store.playing(game)
             if not fitting:
-                raise PlayfieldError(f"no policy here plays {game!r}; this server has {', '.join(store.policies)}")
+                raise PlayfieldError(f"no policy here plays {game[:100]!r}; this server has {store.names}")
             policy = fitting[0] if len(fitting) == 1 else ""
         model = await store.model(policy, names["revision"])
         if game and not same_game(game, model.spec.game.name):
@@ -121,12 +121,11 @@ class Session:
         if before is not None and before.shape != game.observation_shape:
             raise PlayfieldError("the policy was replaced by one that sees other frames; open a new stream")
         steps: list[Screens] = [*request.history[-game.stack :], *([request] if request.HasField("screen") else [])]
-        pixels = sum(
-            math.prod(screen_size(getattr(screens, field), field))
-            for screens in steps
-            for field in ("screen", "previous_screen")
-            if screens.HasField(field)
-        )
+        cost = cost_of(steps)
+        work = cost.work + len(steps) * math.prod(game.observation_shape)
+        if work > INLINE_BYTES:
+            # Most of these are waiting, and have not expanded yet. The largest must wait for the memory itself.
+            charge(cost.memory if work > LARGE_BYTES else cost.memory // 4)
 
         def stack() -> Pixels:
             observation = before
@@ -135,4 +134,4 @@ class Session:
             assert observation is not None
             return observation
 
-        return stack() if pixels <= _INLINE_PIXELS else await asyncio.to_thread(stack)
+        return await self._replica.decoder.run(work, stack)

@@ -1,73 +1,134 @@
 """The policies being served. A call keeps the model that it was given, so a swap never disturbs it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+import functools
+import itertools
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from playfield.errors import InvalidArgument, NotFound, Unavailable, suggestion
+from playfield.errors import InvalidArgument, NotFound, PlayfieldError, Unavailable, suggestion
+from playfield.names import game_keys, split_name
 from playfield.spec import Version
+from playfield.v1.policy_pb2 import ServedPolicy
 from playfield_policy_server.inference.model import Model
 from playfield_policy_server.metrics import Metrics
 
 _CATCH_UP_SECONDS = 0.5
+_NAMES_IN_A_MESSAGE = 20
+# Comparing names takes time in the square of their length.
+_LONGEST_TYPO = 64
 
 
 @dataclass(frozen=True)
 class Policy:
     current: Model
-    pinnable: Mapping[str, Callable[[], Awaitable[Model]]] = field(default_factory=dict)
-    """How to get each revision on offer, oldest first."""
+    pinnable: Sequence[str] = ()
+    """Oldest first."""
+    pin: Callable[[str], Awaitable[Model | None]] | None = field(default=None, compare=False)
+    """Gives None for a revision that does not exist."""
 
-    @property
+    @functools.cached_property
     def revisions(self) -> list[str]:
         return list(dict.fromkeys([*self.pinnable, self.current.revision]))
+
+    @functools.cached_property
+    def description(self) -> ServedPolicy:
+        return self.describe(self.current)
+
+    def describe(self, model: Model) -> ServedPolicy:
+        spec = model.spec.to_proto()
+        return ServedPolicy(name=model.name, revision=model.revision, spec=spec, revisions=self.revisions)
+
+
+class Refusal(NamedTuple):
+    """Of the newest policy that the trainer sent."""
+
+    version: Version | None
+    cause: str
 
 
 class Store:
     def __init__(self, metrics: Metrics) -> None:
         self.policies: Mapping[str, Policy] = {}
+        self.not_loaded: Collection[str] = ()
+        """Policies that are on disk, and that another replica may have."""
         self.loaded = asyncio.Event()
         self._metrics = metrics
         self._changed = asyncio.Event()
+        self._by_game: dict[str, list[str]] = {}
+        self._refusal: Refusal | None = None
 
     def replace(self, policies: Mapping[str, Policy]) -> None:
-        models = [policy.current for policy in policies.values()]
-        if models != [policy.current for policy in self.policies.values()]:
-            self._metrics.show_policies(models)
-        self.policies = policies
+        self._metrics.show_policies(policy.current for policy in policies.values())
+        self.policies, self._refusal, self._by_game = policies, None, {}
+        for name, policy in policies.items():
+            for key in game_keys(policy.current.spec.game.name):
+                self._by_game.setdefault(key, []).append(name)
         self.loaded.set()
+        self._wake()
+
+    def refuse(self, refusal: Refusal) -> None:
+        self._refusal = refusal
+        self._wake()
+
+    def _wake(self) -> None:
         self._changed.set()
         self._changed = asyncio.Event()
 
+    @property
+    def names(self) -> str:
+        """For a message."""
+        more = len(self.policies) - _NAMES_IN_A_MESSAGE
+        listed = ", ".join(itertools.islice(self.policies, _NAMES_IN_A_MESSAGE))
+        return f"{listed} and {more} more" if more > 0 else listed
+
+    def playing(self, game: str) -> list[str]:
+        return self._by_game.get(split_name(game)[0], [])
+
     def policy(self, name: str) -> Policy:
+        if name in self.policies:
+            return self.policies[name]
         if not self.policies:
+            self._check_not_refused(None)
             raise Unavailable("no policy is loaded yet")
         if not name:
             if len(self.policies) > 1:
-                raise InvalidArgument(f"name a policy: this server has {', '.join(self.policies)}")
+                raise InvalidArgument(f"name a policy: this server has {self.names}")
             return next(iter(self.policies.values()))
-        if name not in self.policies:
-            hint = suggestion(name, self.policies) or f"; this server has {', '.join(self.policies)}"
-            raise NotFound(f"no policy is named {name!r}{hint}")
-        return self.policies[name]
+        if name in self.not_loaded:
+            raise Unavailable(f"this replica has not loaded policy {name}; see its log")
+        may_be_a_typo = len(name) <= _LONGEST_TYPO and len(self.policies) <= _NAMES_IN_A_MESSAGE
+        hint = suggestion(name, self.policies) if may_be_a_typo else ""
+        raise NotFound(f"no policy is named {name[:100]!r}{hint or f'; this server has {self.names}'}")
 
     async def model(self, name: str, revision: str = "", minimum: Version | None = None) -> Model:
         if minimum and not self._reaches(name, minimum):
-            try:
-                async with asyncio.timeout(_CATCH_UP_SECONDS):
-                    while not self._reaches(name, minimum):
-                        await self._changed.wait()
-            except TimeoutError:
-                have = self.policy(name).current.spec.version
-                raise Unavailable(f"this replica has version {have}, and the call needs {minimum}") from None
+            await self._catch_up(name, minimum)
         policy = self.policy(name)
         if revision in ("", policy.current.revision):
             return policy.current
-        if revision not in policy.pinnable:
-            raise NotFound(
-                f"{policy.current.name} has no revision {revision!r}; it has {', '.join(policy.revisions[-20:])}"
-            )
-        return await policy.pinnable[revision]()
+        if policy.pin and (model := await policy.pin(revision)):
+            return model
+        newest = ", ".join(policy.revisions[-_NAMES_IN_A_MESSAGE:])
+        raise NotFound(f"{policy.current.name} has no revision {revision[:100]!r}; it has {newest}")
+
+    async def _catch_up(self, name: str, minimum: Version) -> None:
+        try:
+            async with asyncio.timeout(_CATCH_UP_SECONDS):
+                while not self._reaches(name, minimum):
+                    self._check_not_refused(minimum)
+                    await self._changed.wait()
+        except TimeoutError:
+            have = self.policies and f"has version {self.policy(name).current.spec.version}"
+            raise Unavailable(f"this replica {have or 'has no policy yet'}, and the call needs {minimum}") from None
+
+    def _check_not_refused(self, needed: Version | None) -> None:
+        if not self._refusal:
+            return
+        version, cause = self._refusal
+        if needed is None or version is None or version.reaches(needed):
+            raise PlayfieldError(f"the trainer's policy cannot be used: {cause}")
 
     def _reaches(self, name: str, minimum: Version) -> bool:
         return bool(self.policies) and self.policy(name).current.spec.version.reaches(minimum)

@@ -1,0 +1,63 @@
+"""What Linux can tell of the connections that gRPC has accepted for this process."""
+
+import contextlib
+import ipaddress
+import mmap
+import os
+import socket
+import struct
+from pathlib import Path
+from typing import NamedTuple
+
+# The start of `struct tcp_info`, as far as tcpi_bytes_received.
+_TCP_INFO = struct.Struct("128xQ")
+
+
+class Accepted(NamedTuple):
+    descriptor: int
+    peer: str
+    """As gRPC's `context.peer()` spells it."""
+    received: int
+
+
+def resident_bytes() -> int:
+    with contextlib.suppress(OSError):
+        return int(Path("/proc/self/statm").read_bytes().split()[1]) * mmap.PAGESIZE
+    return 0
+
+
+def _peer(connection: socket.socket) -> str:
+    host, port, *_ = connection.getpeername()
+    if host.startswith("::ffff:") or ":" not in host:
+        return f"ipv4:{host.removeprefix('::ffff:')}:{port}"
+    return f"ipv6:%5B{ipaddress.ip_address(host)}%5D:{port}"
+
+
+def _borrow(descriptor: int) -> socket.socket:
+    """A copy, since gRPC's threads may close theirs at any moment and its number be used again."""
+    copy = os.dup(descriptor)
+    try:
+        return socket.socket(fileno=copy)
+    except OSError:
+        os.close(copy)
+        raise
+
+
+def accepted_on(port: int) -> list[Accepted]:
+    found = []
+    with contextlib.suppress(OSError):
+        for descriptor in map(int, os.listdir("/proc/self/fd")):  # noqa: PTH208
+            with contextlib.suppress(OSError, struct.error), _borrow(descriptor) as connection:
+                if connection.family in (socket.AF_INET, socket.AF_INET6) and connection.getsockname()[1] == port:
+                    (received,) = _TCP_INFO.unpack(
+                        connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
+                    )
+                    found.append(Accepted(descriptor, _peer(connection), received))
+    return found
+
+
+def hang_up(accepted: Accepted) -> None:
+    """gRPC then sees the connection end, and frees all that it held."""
+    with contextlib.suppress(OSError), _borrow(accepted.descriptor) as connection:
+        if connection.family != socket.AF_UNIX and _peer(connection) == accepted.peer:
+            connection.shutdown(socket.SHUT_RDWR)
