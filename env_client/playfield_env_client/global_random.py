@@ -13,7 +13,7 @@ from playfield.watchdog import moved
 
 T = TypeVar("T")
 
-_PROBATION_SECONDS = 1.0
+_PROBATION_STEPS, _PROBATION_SECONDS = 1000, 1.0
 
 # Each module has one generator for the whole process, so envs on different threads take turns.
 _turn = threading.RLock()
@@ -23,8 +23,8 @@ class GlobalRandom:
     def __init__(self, seed: int) -> None:
         self._python, self._numpy = random.Random(seed).getstate(), np.random.MT19937(seed)
         self._unused = self._state()
-        self._probation = _PROBATION_SECONDS
-        self._exempt = False
+        self._steps, self._seconds = 0, 0.0
+        self._steps_draw: bool | None = None
 
     def _state(self) -> object:
         numpy = self._numpy.state["state"]
@@ -51,18 +51,18 @@ class GlobalRandom:
             _turn.release()
 
     def call_step(self, step: Callable[[], T]) -> T:
-        """Like `call`, until the env has stepped for a while and never drawn. It then no longer waits for its turn,
-        since an env that runs outside the interpreter gains from running beside the others."""
-        if self._exempt:
-            return step()
-        if self._probation <= 0:
-            return self.call(step)
-        result = self.call(lambda: self._timed(step))
-        self._exempt = self._probation <= 0 and not self.drawn_from
-        return result
+        """Like `call`, until the env has stepped for a while and never drawn. It is then spared the cost of changing
+        generators, and the wait for its turn, which would keep slow envs from running side by side."""
+        if self._steps_draw is None:
+            return self.call(lambda: self._on_probation(step))
+        return self.call(step) if self._steps_draw else step()
 
-    def _timed(self, step: Callable[[], T]) -> T:
+    def _on_probation(self, step: Callable[[], T]) -> T:
         began = time.perf_counter()
         result = step()
-        self._probation -= time.perf_counter() - began
+        self._steps += 1
+        self._seconds += time.perf_counter() - began
+        if self._steps >= _PROBATION_STEPS or self._seconds >= _PROBATION_SECONDS:
+            self._python = random.getstate()
+            self._steps_draw = self.drawn_from
         return result

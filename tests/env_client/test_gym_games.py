@@ -220,7 +220,7 @@ def play(spec, count, seed):
 
 
 def test_an_env_that_draws_from_global_generators_repeats_from_its_own_seed(tmp_path, monkeypatch):
-    monkeypatch.setattr(global_random, "_PROBATION_SECONDS", 1e-4)
+    monkeypatch.setattr(global_random, "_PROBATION_STEPS", 10)
     spec = spec_of(Dice, **NATIVE)
     random.seed(1), np.random.seed(1)
     alone = np.concatenate([play(spec, 1, seed) for seed in range(4)], axis=1)
@@ -239,7 +239,7 @@ def test_an_env_that_draws_from_global_generators_repeats_from_its_own_seed(tmp_
 
 
 def test_envs_that_never_draw_come_to_step_side_by_side(monkeypatch):
-    monkeypatch.setattr(global_random, "_PROBATION_SECONDS", 1e-9)
+    monkeypatch.setattr(global_random, "_PROBATION_STEPS", 1)
     both = threading.Barrier(2, timeout=5)
     spec = spec_of(changed_step(lambda screen, reward, *rest: (screen, both.wait(), *rest), after=1))
     groups = [started(spec), started(spec)]
