@@ -23,7 +23,11 @@ PARTS = {
     "commands": "features:commands",
     "interfaces": "features:interfaces",
     "cuda": "training:cuda",
+    "learner": "scaling:learner",
+    "scaling": "scaling:scaling",
 }
+NEED_A_GPU = {"cuda", "learner", "scaling"}
+"""These run only when they are named."""
 
 
 def setting():
@@ -42,7 +46,7 @@ def setting():
 def main(*parts):
     if unknown := set(parts) - PARTS.keys():
         sys.exit(f"no part is called {min(unknown)}; there are {', '.join(PARTS)}")
-    for part in parts or [part for part in PARTS if part != "cuda"]:
+    for part in parts or [part for part in PARTS if part not in NEED_A_GPU]:
         module, function = PARTS[part].split(":")
         text = f"{getattr(importlib.import_module(f'benchmarks.{module}'), function)()}\n\n{setting()}"
         print(text, flush=True)
