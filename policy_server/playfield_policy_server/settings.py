@@ -16,7 +16,7 @@ class ServeSettings:
     max_observations: int = setting(4096, "most observations in one call", low=1, high=1_000_000)
     max_queue: int = setting(2048, "observations waiting before calls are refused", low=1, high=1_000_000)
     request_megabytes: int = setting(
-        512, "memory that all callers together may use; a message may be an eighth of it", low=64, high=1_000_000
+        320, "memory that all callers together may use; a message may be a tenth of it", low=64, high=1_000_000
     )
     max_policies: int = setting(256, "most policies served from one folder", low=1, high=1_000_000)
     poll_seconds: float = setting(0.5, "how often to look for changed policy files", low=0.01, high=3600)

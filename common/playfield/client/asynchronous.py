@@ -20,7 +20,7 @@ from playfield.v1 import policy_pb2 as pb
 from playfield.v1.spec_pb2 import Images
 
 # Within what a server takes by default: a message, and its images once decompressed.
-_PART_BYTES, _MOST_PIXEL_BYTES = 48 << 20, 128 << 20
+_PART_BYTES, _MOST_PIXEL_BYTES = 24 << 20, 112 << 20
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,7 +23,11 @@ CALL_BYTES = CONNECTION_BYTES = 24 << 10
 _STRANGERS_BYTES = 64 << 20
 _MOST_CONNECTIONS = 4096
 _GLANCE_SECONDS, _CENSUS_SECONDS, _WARNING_SECONDS = 0.02, 2.0, 10.0
+_LARGE_SHARES, _LONG_SILENCE_SECONDS = 4, 10.0
 _GROWTH_BYTES = 16 << 20
+# Freed memory can fill again unseen, but not without work. So a census also follows this many times its own cost in
+# CPU time: seldom as a rule, and often for a while after connections were closed.
+_CALM_SPACING, _ALERT_SPACING, _ALERT_SECONDS = 200, 5, 30.0
 
 
 def most_connections() -> int:
@@ -59,14 +63,14 @@ class Caller:
 
 
 class Callers:
-    """Hangs up on the heaviest connections when together they hold too much."""
+    """Hangs up on connections when together they hold too much."""
 
     def __init__(self, size: int, guarded: bool) -> None:
         """If the server is `guarded` by a token, the connections that have not shown it share a small part."""
         self._size, self._guarded = size, guarded
         self._callers: dict[str, Caller] = {}
         self._port = 0
-        self._glanced_at = self._counted_at = self._warned_at = 0.0
+        self._glanced_at = self._counted_at = self._warned_at = self._alert_until = self._due_at_cpu = 0.0
         self._least_resident = 0
 
     def find(self, peer: str) -> Caller:
@@ -97,9 +101,13 @@ class Callers:
             return
         resident = sockets.resident_bytes()
         self._least_resident = min(self._least_resident, resident)
-        if resident > self._least_resident + _GROWTH_BYTES or now > self._counted_at + _CENSUS_SECONDS:
+        grown = resident > self._least_resident + _GROWTH_BYTES
+        if grown or now > self._counted_at + _CENSUS_SECONDS or time.process_time() > self._due_at_cpu:
             self._least_resident, self._counted_at = resident, now
+            began = time.thread_time()
             self._census()
+            spacing = _ALERT_SPACING if now < self._alert_until else _CALM_SPACING
+            self._due_at_cpu = time.process_time() + spacing * (time.thread_time() - began)
 
     def _forget_idle(self, before: float) -> None:
         self._callers = {peer: it for peer, it in self._callers.items() if it.kept or it.active_at > before}
@@ -114,18 +122,27 @@ class Callers:
         strangers = [caller for caller in found if not caller.trusted]
         leaving = _excess(strangers, _STRANGERS_BYTES, most_connections() // 2)
         leaving |= _excess([caller for caller in found if caller not in leaving], self._size, most_connections())
+        if not leaving:
+            return
         for caller in leaving:
             sockets.hang_up(found[caller])
-        if leaving and self._counted_at > self._warned_at + _WARNING_SECONDS:
+        self._alert_until = self._counted_at + _ALERT_SECONDS
+        if self._counted_at > self._warned_at + _WARNING_SECONDS:
             self._warned_at = self._counted_at
             heaviest = found[max(leaving, key=lambda caller: caller.weight)].peer
             log.warning("connections hold too much, so %d were closed, among them %s", len(leaving), heaviest)
 
 
 def _excess(callers: list[Caller], size: int, count: int) -> set[Caller]:
-    """Those who must go for the rest to fit: the heaviest, and of about equal weights, the longest silent."""
+    """Those who must go for the rest to fit: any that hold a large share, then those that hold most to least use."""
+    now = time.monotonic()
+
+    def blame(caller: Caller) -> tuple[int, float]:
+        silence = min(now - caller.active_at, _LONG_SILENCE_SECONDS)
+        return caller.weight * _LARGE_SHARES // size, caller.weight * (silence + _GLANCE_SECONDS)
+
     held, leaving = sum(caller.weight for caller in callers), set[Caller]()
-    for caller in sorted(callers, key=lambda caller: (-(caller.weight >> 20), caller.active_at)):
+    for caller in sorted(callers, key=blame, reverse=True):
         if held <= size and len(callers) - len(leaving) <= count:
             break
         leaving.add(caller)

@@ -35,6 +35,27 @@ def status_text(message: str) -> str:
     return printable(message[:_STATUS_BYTES]).encode()[:_STATUS_BYTES].decode(errors="ignore")
 
 
+def _status_of(error: Exception, method: str) -> tuple[grpc.StatusCode, str]:
+    if isinstance(error, PlayfieldError):
+        return grpc.StatusCode[error.status], status_text(str(error))
+    if isinstance(error, MemoryError):
+        return grpc.StatusCode.UNAVAILABLE, "overloaded: out of memory; retry with backoff"
+    log.error("%s failed", method, exc_info=error)
+    return grpc.StatusCode.INTERNAL, "internal error; the server's log has the cause"
+
+
+def _forget_frames(error: BaseException, ended: object = None) -> None:
+    """They make a cycle, which would keep the request and gRPC's buffers until the next full collection."""
+    error.__traceback__ = error.__context__ = None
+
+
+def _this_task() -> asyncio.Task[Any]:
+    """It outlasts our handler: it ends only once gRPC has sent the last reply."""
+    task = asyncio.current_task()
+    assert task
+    return task
+
+
 def answers(
     method: Callable[[S, Request, Context], Awaitable[Reply]],
 ) -> Callable[[S, Request, Context], Coroutine[Any, Any, Reply]]:
@@ -43,19 +64,17 @@ def answers(
     @functools.wraps(method)
     async def handler(self: S, request: Request, context: Context) -> Reply:
         try:
-            return await method(self, request, context)
-        except grpc.aio.BaseError as error:
-            raise error.with_traceback(None) from None
-        except Exception as error:
-            if isinstance(error, PlayfieldError):
-                code, details = grpc.StatusCode[error.status], status_text(str(error))
-            else:
-                log.exception("%s failed", method.__name__)
-                code, details = grpc.StatusCode.INTERNAL, "internal error; the server's log has the cause"
-            # An error is often part of a cycle, which would keep the request until the next full collection.
-            error.__traceback__ = error.__context__ = None
-        del request
-        return await context.abort(code, details)
+            try:
+                return await method(self, request, context)
+            except grpc.aio.BaseError:
+                raise
+            except Exception as error:
+                code, details = _status_of(error, method.__name__)
+                _forget_frames(error)
+            return await context.abort(code, details)
+        except grpc.aio.AbortError as abort:
+            _this_task().add_done_callback(functools.partial(_forget_frames, abort))
+            raise
 
     return handler
 
@@ -73,10 +92,7 @@ class _Call:
         self._caller.heard(0)
         self._kept = 0
         self.account = Account(budget, self._caller)
-        # The task outlasts our handler: it ends only once gRPC has sent the last reply.
-        task = asyncio.current_task()
-        assert task
-        task.add_done_callback(self._close)
+        _this_task().add_done_callback(self._close)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._context, name)
@@ -154,10 +170,10 @@ class Gate(grpc.aio.ServerInterceptor):
     """Puts our own handler around each method, whoever wrote it."""
 
     def __init__(self, service: Service, token: str | None, memory: int, most_bytes: int) -> None:
-        """`memory` is shared equally by the requests in progress and all else that connections hold."""
+        """`memory` is three fifths for the requests in progress, and the rest for all else that connections hold."""
         self._service, self._token, self._most_bytes = service, token, most_bytes
-        self._budget = Budget(memory // 2)
-        self.callers = Callers(memory // 2, guarded=bool(token))
+        self._budget = Budget(memory * 3 // 5)
+        self.callers = Callers(memory * 2 // 5, guarded=bool(token))
         self._handlers: dict[str, Any] = {}
         # On the wire every call is a two-way stream, so this one handler refuses all four shapes.
         self._refusal: Any = grpc.stream_stream_rpc_method_handler(self._refuse)

@@ -16,8 +16,8 @@ from playfield.rpc.security import Address, ServerSecurity, Service, token_varia
 
 __all__ = ["Context", "answers", "listen"]
 
-_REQUEST_MEGABYTES: dict[Service, int] = {"policy": 512, "trainer": 2048}
-_MESSAGES_IN_MEMORY = 8
+_REQUEST_MEGABYTES: dict[Service, int] = {"policy": 320, "trainer": 2560}
+_MESSAGES_IN_MEMORY = 10
 
 _OPTIONS = [
     # gRPC would expand any number of messages at once, before we could count them.
@@ -47,7 +47,7 @@ def listen(
 ) -> tuple[grpc.aio.Server, Address]:
     """Returns a server that is bound but not started, and its address with the real port.
 
-    `request_megabytes` is the memory that all callers together can make it hold. A message may be an eighth of that.
+    `request_megabytes` is the memory that all callers together can make it hold. A message may be a tenth of that.
     """
     where = Address.parse(address, listening=True)
     token = security.token(service)

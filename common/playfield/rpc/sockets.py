@@ -1,10 +1,12 @@
 """What Linux can tell of the connections that gRPC has accepted for this process."""
 
 import contextlib
+import errno
 import ipaddress
 import mmap
 import os
 import socket
+import stat
 import struct
 from pathlib import Path
 from typing import NamedTuple
@@ -35,6 +37,9 @@ def _peer(connection: socket.socket) -> str:
 
 def _borrow(descriptor: int) -> socket.socket:
     """A copy, since gRPC's threads may close theirs at any moment and its number be used again."""
+    # Closing a copy of a file's descriptor would release this process's locks on it.
+    if not stat.S_ISSOCK(os.fstat(descriptor).st_mode):
+        raise OSError(errno.ENOTSOCK, os.strerror(errno.ENOTSOCK))
     copy = os.dup(descriptor)
     try:
         return socket.socket(fileno=copy)
