@@ -24,6 +24,7 @@ _STRANGERS_BYTES = 64 << 20
 _MOST_CONNECTIONS = 4096
 _GLANCE_SECONDS, _CENSUS_SECONDS, _WARNING_SECONDS = 0.02, 2.0, 10.0
 _LARGE_SHARES, _LONG_SILENCE_SECONDS = 4, 10.0
+_NEWCOMER_SILENCE_SECONDS = 2.0
 _GROWTH_BYTES = 16 << 20
 # Freed memory can fill again unseen, but not without work. So a census also follows this many times its own cost in
 # CPU time: seldom as a rule, and often for a while after connections were closed.
@@ -48,7 +49,8 @@ class Caller:
     """For its requests in progress, which the budget counts."""
     delivered: int = 0
     """Of the bytes that it has sent, those that gRPC no longer holds."""
-    active_at: float = field(default_factory=time.monotonic)
+    active_at: float = field(default_factory=lambda: time.monotonic() - _NEWCOMER_SILENCE_SECONDS)
+    """When its last message came. One that has sent none yet comes after those that have."""
     weight: int = 0
 
     def keep(self, size: int) -> None:
@@ -59,7 +61,8 @@ class Caller:
     def heard(self, size: int) -> None:
         # With a generous allowance for the framing of HTTP/2 and TLS.
         self.delivered += size + size // 128 + 128
-        self.active_at = time.monotonic()
+        if size:
+            self.active_at = time.monotonic()
 
 
 class Callers:

@@ -33,8 +33,8 @@ _OPTIONS = [
     ("grpc.keepalive_time_ms", 30_000),
     ("grpc.keepalive_timeout_ms", 20_000),
     # Calls that gRPC holds before we see them. By default it cancels some at random from 1,000 on.
-    ("grpc.server.max_pending_requests", 5000),
-    ("grpc.server.max_pending_requests_hard_limit", 5000),
+    ("grpc.server.max_pending_requests", 2000),
+    ("grpc.server.max_pending_requests_hard_limit", 2000),
 ]
 
 

@@ -11,7 +11,8 @@ import sys
 from pathlib import Path
 
 from playfield.errors import InvalidArgument, first_line
-from playfield_policy_server.inference.model import MAX_BATCH, load_model, noise, try_batch
+from playfield_policy_server.inference.model import MAX_BATCH, load_model, noise, parse_graph, try_batch
+from playfield_policy_server.inference.steadiness import may_trap
 from playfield_policy_server.memory import MIB, room_for_a_batch
 from playfield_policy_server.sources.layout import read_regular
 from playfield_policy_server.sources.trials import READY, Request, Verdict
@@ -52,6 +53,8 @@ def _try(request: Request) -> Verdict:
     _allow_seconds(_LOAD_SECONDS + _LOAD_SECONDS_A_MIB * len(data) / MIB)
     model = load_model(data)
     memory = max(_memory_in_use()[0] - resident, 2 * len(data))
+    if may_trap(parse_graph(data)):
+        raise InvalidArgument("it divides whole numbers by one that an observation decides, which can crash a server")
     resource.setrlimit(resource.RLIMIT_DATA, _INHERITED_LIMITS)
     observations = noise(model.spec, MAX_BATCH)
     _allow_memory(room_for_a_batch(observations.nbytes))
