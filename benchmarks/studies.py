@@ -13,11 +13,11 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from benchmarks.tables import rewrite, table
-from playfield_cli.report import plots
-from playfield_cli.report.command import to_csv
-from playfield_cli.report.comparison import ALL_GAMES, Comparison
-from playfield_cli.report.runs import load_runs
-from playfield_cli.study.record import EVALUATION, MANIFEST
+from playfield_lab.report import plots
+from playfield_lab.report.command import to_csv
+from playfield_lab.report.comparison import ALL_GAMES, Comparison
+from playfield_lab.report.runs import load_runs
+from playfield_lab.study.record import EVALUATION, MANIFEST
 from playfield_trainer.run.directory import EPISODES, METRICS, SUMMARY
 from tests.support.processes import ROOT, rows
 

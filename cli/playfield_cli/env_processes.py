@@ -5,8 +5,8 @@ import queue
 import sys
 
 from playfield_cli import STARTED
-from playfield_cli.child import Child, stop_children
 from playfield_cli.process import LAUNCHED_AT, catch_interrupts
+from playfield_lab.launch.child import Child, stop_children
 
 log = logging.getLogger(__name__)
 

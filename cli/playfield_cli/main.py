@@ -34,7 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command, values = parse_command_line(sys.argv[1:] if arguments is None else arguments)
         start_logging(values.get("log_format", "text"))
         module, _, function = command.function.partition(":")
-        getattr(importlib.import_module(f"playfield_cli.{module}"), function)(values)
+        getattr(importlib.import_module(module), function)(values)
         sys.stdout.flush()
     except PlayfieldError as error:
         log.error("%s", error)

@@ -63,7 +63,7 @@ def export(values: Mapping[str, Any]) -> None:
     data, model = _read_policy(values["path"])
     out = output_path(values)
     if values.get("int8"):
-        from playfield_cli.int8 import checked_int8
+        from playfield_lab.int8 import checked_int8
 
         data = checked_int8(data, model, values)
     write_policy(out, data)

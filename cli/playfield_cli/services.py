@@ -43,8 +43,8 @@ def trainer(values: Mapping[str, Any]) -> None:
             catch_interrupts()
             follow()
         return
-    from playfield_cli.run_plan import plan_run
     from playfield_env_client.games import game_spec
+    from playfield_lab.launch.plan import plan_run
     from playfield_trainer.service.servicer import run_trainer
 
     config, path = plan_run(values)

@@ -6,7 +6,7 @@ import av
 import numpy as np
 import pytest
 
-from playfield_cli.int8 import clearly_worse
+from playfield_lab.int8 import clearly_worse
 from playfield_policy_server.inference.model import load_model
 from tests.support.policies import always, game, observations
 from tests.support.processes import PONG, refusal, run

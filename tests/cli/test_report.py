@@ -10,8 +10,8 @@ import pytest
 from scipy import stats
 
 from playfield_cli.main import main
-from playfield_cli.report.estimates import contrast, interquartile_mean
-from playfield_cli.study.record import Trial, write_trials
+from playfield_lab.report.estimates import contrast, interquartile_mean
+from playfield_lab.study.record import Trial, write_trials
 from playfield_trainer.config.resolve import new_config
 
 NAME = '=1+1 <script>alert("$x^$")</script>'

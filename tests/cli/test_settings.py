@@ -3,7 +3,7 @@ import pytest
 from playfield.errors import InvalidArgument
 from playfield_cli.arguments import parse_command_line
 from playfield_cli.commands import COMMANDS
-from playfield_cli.run_plan import plan_run
+from playfield_lab.launch.plan import plan_run
 from tests.support.processes import refusal, run
 
 

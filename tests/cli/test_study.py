@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import pytest
 
 from playfield.errors import InvalidArgument
-from playfield_cli.study import command as study_command
-from playfield_cli.study.job import State
-from playfield_cli.study.plan import plan_study
+from playfield_lab.study import command as study_command
+from playfield_lab.study.job import State
+from playfield_lab.study.plan import plan_study
 from tests.support.processes import ROOT, refusal, run, summary, wait_for
 from tests.support.toys import MATCH, toy_study
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from playfield_cli.child import free_ports
+from playfield_lab.launch.child import free_ports
 from tests.support.toys import MATCH, SMALL
 
 log = logging.getLogger(__name__)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from playfield.cores import CORES_VARIABLE
 from playfield.files import replace_file
 from playfield_cli import STARTED
-from playfield_cli.command_lines import setting_flags
 from playfield_cli.process import LAUNCHED_AT
-from playfield_cli.study.record import EVALUATION, LOG, read_evaluation
+from playfield_lab.launch.command_lines import setting_flags
+from playfield_lab.study.record import EVALUATION, LOG, read_evaluation
 from playfield_trainer.config.resolve import Config
 from playfield_trainer.run.directory import stored_summary
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from playfield.errors import InvalidArgument, suggestion
 from playfield.settings import build, parse_values, reading_toml, setting, settings_of
-from playfield_cli.run_plan import plan_run
-from playfield_cli.study.record import Trial
 from playfield_env_client.games import NamedGame, resolve_game
+from playfield_lab.launch.plan import plan_run
+from playfield_lab.study.record import Trial
 from playfield_trainer.config.resolve import GROUPS, Config, new_config
 from playfield_trainer.config.settings import RunSettings
 

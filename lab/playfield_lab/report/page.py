@@ -6,9 +6,9 @@ from importlib import resources
 
 import jinja2
 
-from playfield_cli.report import plots
-from playfield_cli.report.comparison import ALL_GAMES, Comparison, Row
-from playfield_cli.report.runs import Run, changes, describe
+from playfield_lab.report import plots
+from playfield_lab.report.comparison import ALL_GAMES, Comparison, Row
+from playfield_lab.report.runs import Run, changes, describe
 
 
 def _number(value: float | None, digits: int | None = None, sign: str = "") -> str:
@@ -27,7 +27,7 @@ def _data_url(data: bytes, kind: str = "image/svg+xml") -> str:
 
 def _videos(comparison: Comparison, seconds: int) -> Iterator[tuple[Run, bytes]]:
     for game in comparison.games if seconds else ():
-        from playfield_cli.report.gameplay import record
+        from playfield_lab.report.gameplay import record
 
         runs = [run for (of, _), cell in comparison.cells.items() if of == game for run in cell]
         if runs and (video := record(best := max(runs, key=comparison.score), seconds)):

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from playfield.cores import usable_cores
 from playfield.spec import GameSpec
-from playfield_cli.child import Child, free_ports, stop_children
-from playfield_cli.command_lines import env_arguments, run_variables, server_arguments, trainer_arguments
-from playfield_cli.run_plan import RunPlan
+from playfield_lab.launch.child import Child, free_ports, stop_children
+from playfield_lab.launch.command_lines import env_arguments, run_variables, server_arguments, trainer_arguments
+from playfield_lab.launch.plan import RunPlan
 
 
 class LocalServices:

@@ -13,12 +13,12 @@ import uvloop
 from playfield.data.images import Pixels
 from playfield.errors import PlayfieldError
 from playfield.settings import build
-from playfield_cli.evaluate import serving
 from playfield_cli.settings import Quantizing
 from playfield_env_client.evaluation import play_games
 from playfield_env_client.gym_games import import_module
 from playfield_env_client.scores import mean_interval
 from playfield_env_client.settings import EvalSettings
+from playfield_lab.evaluation import serving
 from playfield_policy_server.convert.quantize import agreement, quantize
 from playfield_policy_server.inference.model import Model, load_model
 

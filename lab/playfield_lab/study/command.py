@@ -10,13 +10,13 @@ from typing import Any, Protocol
 from playfield.cores import usable_cores
 from playfield.errors import PlayfieldError
 from playfield.settings import build
-from playfield_cli.extras import require_extra
-from playfield_cli.live_view import clock
 from playfield_cli.process import catch_interrupts
 from playfield_cli.settings import Studying
-from playfield_cli.study.job import Job, State, stored_state
-from playfield_cli.study.plan import Study, plan_study
-from playfield_cli.study.record import LOG, Trial, write_trials
+from playfield_lab.display import clock
+from playfield_lab.extras import require_extra
+from playfield_lab.study.job import Job, State, stored_state
+from playfield_lab.study.plan import Study, plan_study
+from playfield_lab.study.record import LOG, Trial, write_trials
 from playfield_trainer.config.resolve import Config
 from playfield_trainer.run.directory import RunDir
 
@@ -36,8 +36,8 @@ def _engine(settings: Studying, runs_left: int) -> tuple[Start, int]:
     """How to start a run, and how many to have going."""
     if settings.ray:
         require_extra("ray", "--ray")
-        from playfield_cli.ray_services import connect
-        from playfield_cli.study.ray_job import RayJob, places
+        from playfield_lab.launch.ray_services import connect
+        from playfield_lab.study.ray_job import RayJob, places
 
         connect(settings.ray)
         return RayJob, min(places(), settings.jobs or runs_left)

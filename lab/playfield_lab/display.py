@@ -15,7 +15,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from playfield_cli.run_plan import RunPlan
+from playfield_lab.launch.plan import RunPlan
 from playfield_trainer.run.directory import METRICS
 
 _LINE_SECONDS = 10.0

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from playfield.errors import InvalidArgument
 from playfield.settings import read_toml, settings_of
-from playfield_cli.extras import require_extra
 from playfield_env_client.games import resolve_game
+from playfield_lab.extras import require_extra
 from playfield_trainer.config.resolve import GROUPS, Config, new_config, resumed_config
 from playfield_trainer.config.settings import MOST_ROLLOUTS
 from playfield_trainer.run.directory import default_run_dir, stored_settings

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
-from playfield_cli.report.comparison import Comparison, Row
+from playfield_lab.report.comparison import Comparison, Row
 
 _TOGETHER = 4
 """More variants than this are each drawn beside the baseline alone."""

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from playfield_cli.report.estimates import Estimate, contrast, interquartile_mean
-from playfield_cli.report.runs import Floats, Run
 from playfield_env_client.scores import human_normalized
+from playfield_lab.report.estimates import Estimate, contrast, interquartile_mean
+from playfield_lab.report.runs import Floats, Run
 
 Row = dict[str, Any]
 

@@ -15,7 +15,7 @@ from ray.exceptions import RayError
 
 from playfield.errors import PlayfieldError, first_line
 from playfield.files import replace_file
-from playfield_cli.study.job import Job, State
+from playfield_lab.study.job import Job, State
 from playfield_trainer.config.resolve import Config
 from playfield_trainer.run.directory import SUMMARY
 

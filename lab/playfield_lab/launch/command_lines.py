@@ -8,7 +8,7 @@ from playfield.settings import settings_of
 from playfield.spec import GameSpec
 from playfield_cli import STARTED
 from playfield_cli.process import LAUNCHED_AT
-from playfield_cli.run_plan import RunPlan
+from playfield_lab.launch.plan import RunPlan
 from playfield_trainer.config.resolve import GROUPS, Config
 
 

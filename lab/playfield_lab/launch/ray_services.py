@@ -19,11 +19,11 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from playfield.errors import PlayfieldError, first_line
 from playfield.rpc.security import Address
 from playfield.spec import GameSpec
-from playfield_cli.child import RESTARTS
-from playfield_cli.command_lines import env_arguments, run_variables, server_arguments, trainer_arguments
-from playfield_cli.ray_host import Host, Order, Report
-from playfield_cli.run_plan import RunPlan
 from playfield_cli.settings import Cluster
+from playfield_lab.launch.child import RESTARTS
+from playfield_lab.launch.command_lines import env_arguments, run_variables, server_arguments, trainer_arguments
+from playfield_lab.launch.plan import RunPlan
+from playfield_lab.launch.ray_host import Host, Order, Report
 
 _ASK_SECONDS = 0.5
 _STOP_SECONDS = 130.0

@@ -7,11 +7,11 @@ from pathlib import Path
 import uvloop
 
 from playfield.errors import PlayfieldError
-from playfield_cli.evaluate import serving
-from playfield_cli.report.runs import Run
 from playfield_env_client.evaluation import evaluation_game, play_games
 from playfield_env_client.settings import EvalSettings
 from playfield_env_client.video import write_video
+from playfield_lab.evaluation import serving
+from playfield_lab.report.runs import Run
 from playfield_trainer.run.directory import POLICY
 
 log = logging.getLogger(__name__)

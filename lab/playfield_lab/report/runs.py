@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from playfield.errors import InvalidArgument
 from playfield.spec import NOT_ATARI
-from playfield_cli.cpu_time import stored_cpu_seconds
-from playfield_cli.study.record import Trial, read_evaluation, read_trials
+from playfield_lab.launch.cost import stored_cpu_seconds
+from playfield_lab.study.record import Trial, read_evaluation, read_trials
 from playfield_trainer.config.resolve import FREE_ON_RESUME, Config, new_config
 from playfield_trainer.run.directory import EPISODES, METRICS, stored_settings, stored_summary
 from playfield_trainer.run.progress import SCORE_WINDOW

@@ -8,14 +8,14 @@ from typing import Any, Protocol
 from playfield.errors import InvalidArgument
 from playfield.settings import build, settings_of
 from playfield.spec import GameSpec
-from playfield_cli.cpu_time import CpuMeter
-from playfield_cli.extras import require_extra
-from playfield_cli.live_view import open_view
-from playfield_cli.local_services import LocalServices
 from playfield_cli.process import catch_interrupts, die_with_launcher
-from playfield_cli.run_plan import RunPlan, plan_run
 from playfield_cli.settings import Cluster
 from playfield_env_client.games import game_spec
+from playfield_lab.display import open_view
+from playfield_lab.extras import require_extra
+from playfield_lab.launch.cost import CpuMeter
+from playfield_lab.launch.local import LocalServices
+from playfield_lab.launch.plan import RunPlan, plan_run
 from playfield_trainer.run.directory import POLICY, SUMMARY, RunDir, stored_summary
 
 _POLL_SECONDS = 0.1
@@ -58,7 +58,7 @@ def _cluster(values: Mapping[str, Any]) -> Cluster:
 def _start(plan: RunPlan, game: GameSpec, cluster: Cluster, lines: queue.SimpleQueue[str]) -> Services:
     if not cluster.ray:
         return LocalServices(plan, game, lines)
-    from playfield_cli.ray_services import RayServices
+    from playfield_lab.launch.ray_services import RayServices
 
     return RayServices(plan, game, cluster, lines)
 

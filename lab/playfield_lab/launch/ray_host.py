@@ -8,7 +8,7 @@ from typing import NamedTuple
 import ray
 
 from playfield.errors import PlayfieldError
-from playfield_cli.child import Child, free_ports, stop_children
+from playfield_lab.launch.child import Child, free_ports, stop_children
 
 
 class Order(NamedTuple):

@@ -8,8 +8,8 @@ from typing import Any
 from playfield.errors import InvalidArgument
 from playfield.files import replace_file
 from playfield.settings import build
-from playfield_cli.extras import require_extra
 from playfield_cli.settings import Reporting
+from playfield_lab.extras import require_extra
 
 
 def _cell(value: object) -> object:
@@ -30,15 +30,15 @@ def report(values: Mapping[str, Any]) -> None:
     settings, out = build(Reporting, values), values["out"]
     if out.suffix.lower() not in (".html", ".htm"):
         raise InvalidArgument(f"the report must end in .html, not {out.name!r}")
-    from playfield_cli.report.runs import load_runs
     from playfield_env_client.gym_games import import_module
+    from playfield_lab.report.runs import load_runs
 
     import_module(values.get("import_"))
     runs = load_runs(values["paths"])
     out.parent.mkdir(parents=True, exist_ok=True)
 
-    from playfield_cli.report.comparison import Comparison
-    from playfield_cli.report.page import render
+    from playfield_lab.report.comparison import Comparison
+    from playfield_lab.report.page import render
 
     comparison = Comparison(runs)
     tables = comparison.tables()

@@ -1,0 +1,1 @@
+"""Starting, watching and stopping the services of a run."""
