@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 STUBS ?= common
 
-.PHONY: train test lint bench protos docs constraints
+.PHONY: train test quick lint bench protos docs constraints
 
 train: $(VENV)/.train
 	$(BIN)/playfield train pong --target-score 18
@@ -11,6 +11,10 @@ train: $(VENV)/.train
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 2 --dist loadfile
+
+# The tests that take a few seconds in all.
+quick: $(VENV)/.dev
+	$(BIN)/pytest -m 'not slow'
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

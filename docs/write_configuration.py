@@ -1,6 +1,7 @@
 """Prints configuration.md from the settings' own definitions. `make docs` runs it, and a test checks the page."""
 
 from playfield.settings import settings_of
+from playfield_cli.arguments import shown_default
 from playfield_cli.commands import COMMANDS
 from playfield_trainer.config.resolve import GROUPS, new_config
 
@@ -19,17 +20,13 @@ in `--no-whiten`. A setting that the algorithm would ignore is refused.
 
 
 def shown(value):
+    if value is None:
+        return ""
     if isinstance(value, bool):
         return str(value).lower()
-    return (
-        ""
-        if value is None
-        else f"{value:,.6g}"
-        if isinstance(value, float)
-        else f"{value:,}"
-        if isinstance(value, int)
-        else value
-    )
+    if isinstance(value, float):
+        return f"{value:,.6g}"
+    return f"{value:,}" if isinstance(value, int) else value
 
 
 def table(header, rows):
@@ -37,12 +34,14 @@ def table(header, rows):
 
 
 def settings_table(settings):
-    rows = [[f"`{item.flag}`", shown(item.default), item.metavar or item.expects, item.help] for item in settings]
+    rows = [
+        [f"`{item.flag}`", shown(shown_default(item)), item.metavar or item.expects, item.help] for item in settings
+    ]
     return table(["Flag", "Default", "Value", "Meaning"], rows)
 
 
 def presets_table(preset):
-    plain = {name: item.default for name, item in settings_of(*GROUPS).items()}
+    plain = {name: shown_default(item) for name, item in settings_of(*GROUPS).items()}
     variants = [{"algo": algo} for algo in settings_of(*GROUPS)["algo"].choices] + [{"rnd": True}]
     configs = [new_config({"preset": preset, **variant}) for variant in variants]
     changed = [
@@ -59,7 +58,7 @@ def page():
     parts = [INTRODUCTION, "## Commands\n"]
     for name, command in COMMANDS.items():
         positional, about = command.positional or ("", "")
-        trains = GROUPS[0] in command.groups
+        trains = command.trains
         own = settings_of(*(group for group in command.groups if not (trains and group in GROUPS)))
         text = (
             command.help[0].upper()
@@ -69,10 +68,13 @@ def page():
         )
         parts += [
             f"### playfield {name}\n",
-            text + " It also takes the training settings." * trains + "\n",
+            f"{text} It also takes the training settings.\n" if trains else f"{text}\n",
             settings_table(own.values()),
         ]
-    parts.append("## Training settings\n\nThe defaults are those of `fast` PPO.\n")
+    parts.append(
+        "## Training settings\n\nThe defaults are those of `fast` PPO on Atari. "
+        "Any other game has the defaults in [Games](games.md), and no `clip_rewards`.\n"
+    )
     for group in GROUPS:
         parts += [f"### {group.__doc__.rstrip('.')}\n", settings_table(settings_of(group).values())]
     parts.append(

@@ -1,14 +1,17 @@
 """From a command line to a command and its checked settings."""
 
 import argparse
+import functools
+from collections import ChainMap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 from playfield.errors import InvalidArgument, suggestion
-from playfield.settings import Setting, parse_values, settings_of
+from playfield.settings import FROM_RECIPE, Setting, nearest_setting, parse_values, settings_of
 from playfield_cli.commands import COMMANDS, Command
-from playfield_trainer.config.resolve import GROUPS
+from playfield_trainer.config.algorithms import ALGORITHMS
+from playfield_trainer.config.resolve import GROUPS, new_config
 
 
 class _Parser(argparse.ArgumentParser):
@@ -16,15 +19,29 @@ class _Parser(argparse.ArgumentParser):
         raise InvalidArgument(f"{message}; see `{self.prog} --help`")
 
 
+@functools.cache
+def _usual_values() -> dict[str, Any]:
+    """Those of the default run, and for a setting that it does not read, of the first that does."""
+    variants: list[dict[str, Any]] = [{}, {"optimizer": "adamw"}, {"algo": "ppo", "rnd": True}]
+    variants += [{"algo": algo} for algo in ALGORITHMS]
+    return dict(ChainMap(*(new_config(variant).values() for variant in variants)))
+
+
+def shown_default(setting: Setting) -> Any:
+    return _usual_values()[setting.name] if setting.default is FROM_RECIPE else setting.default
+
+
 def _add_flag(section: Any, setting: Setting, from_presets: bool) -> None:
     options: dict[str, Any] = {"dest": setting.name, "help": setting.help}
+    default = shown_default(setting)
     if setting.kind is bool:
         options["action"] = argparse.BooleanOptionalAction if from_presets else "store_true"
     else:
+        choices = [*setting.choices, "module:Class"] if setting.or_class else setting.choices
         placeholder = {int: "N", float: "X", Path: "FILE"}.get(setting.kind)
-        options["metavar"] = "|".join(setting.choices) or setting.metavar or placeholder
-    if setting.default not in (None, "") and (setting.kind is not bool or setting.default):
-        options["help"] += f" [{str(setting.default).lower()}]"
+        options["metavar"] = "|".join(choices) or setting.metavar or placeholder
+    if default not in (None, "") and (setting.kind is not bool or default):
+        options["help"] += f" [{str(default).lower()}]"
     section.add_argument(setting.flag, **options)
 
 
@@ -32,11 +49,13 @@ def _parser(name: str, command: Command) -> _Parser:
     positional, about = command.positional or ("", "")
     known = settings_of(*command.groups)
     required = [f"{known[key].flag} {known[key].metavar}" for key in command.required if key != positional]
+    sentence = f"{command.help[0].upper()}{command.help[1:]}."
     parser = _Parser(
         prog=f"playfield {name}",
         usage=" ".join(filter(None, ["%(prog)s", positional.upper(), *required, "[options]"])),
-        description=command.help.capitalize() + ". Defaults are in brackets.",
-        epilog="The defaults shown are those of fast PPO." if GROUPS[0] in command.groups else None,
+        description=f"{sentence} For example:\n\n  playfield {name} {command.example}\n\nDefaults are in brackets.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        epilog="The defaults shown are those of fast PPO on Atari." if command.trains else None,
         allow_abbrev=False,
         argument_default=argparse.SUPPRESS,
     )
@@ -74,9 +93,11 @@ def parse_command_line(arguments: Sequence[str]) -> tuple[Command, dict[str, Any
     known = settings_of(*command.groups)
     namespace, extras = _parser(name, command).parse_known_args(arguments[1:])
     given = vars(namespace)
-    for flag in (extra.partition("=")[0] for extra in extras if extra.startswith("-")):
-        raise InvalidArgument(f"unknown option {flag}{suggestion(flag, (setting.flag for setting in known.values()))}")
-    if extras and "game" in given and GROUPS[0] in command.groups:
+    if unknown := [extra.partition("=")[0] for extra in extras if extra.startswith("-")]:
+        meant = nearest_setting(unknown[0], known)
+        hint = f"did you mean {meant.flag!r}?" if meant else f"see `playfield {name} --help`"
+        raise InvalidArgument(f"unknown option {unknown[0]}; {hint}")
+    if extras and "game" in given and command.trains:
         # `playfield train space invaders`
         given["game"] = " ".join([given["game"], *extras])
     elif extras and "paths" in given:

@@ -1,37 +1,35 @@
 """`playfield env` as several processes. Python's lock lets one process feed only so many cores."""
 
 import logging
-import queue
 import sys
+import time
 
-from playfield_cli import STARTED
-from playfield_cli.process import LAUNCHED_AT, catch_interrupts
+from playfield.watchdog import watchdog
+from playfield_cli.process import stop_on_signals, stopped_status
 from playfield_lab.launch.child import Child, stop_children
+from playfield_lab.launch.notes import Notes
 
 log = logging.getLogger(__name__)
 
 
-def run_env_processes(count: int, envs: int, threads: int) -> None:
+def run_env_processes(count: int, envs: int, threads: int) -> int:
     """Each is a client of its own, so an emulator's crash costs only that one's unfinished rollouts."""
-    lines: queue.SimpleQueue[str] = queue.SimpleQueue()
-    interrupted, children = catch_interrupts(), []
+    notes, stop, children = Notes(), stop_on_signals(), []
     for index in range(count):
-        shares = [
-            f"--envs={(envs + index) // count}",
-            f"--threads={max(1, (threads + index) // count)}",
-            "--processes=1",
-        ]
-        children.append(Child(f"env client {index}", [*sys.argv[1:], *shares], {LAUNCHED_AT: repr(STARTED)}, lines))
+        shares = [f"--envs={(envs + index) // count}", f"--threads={max(1, (threads + index) // count)}"]
+        arguments = [*sys.argv[1:], *shares, "--processes=1"]
+        children.append(Child(f"env client {index}", arguments, {}, notes, stall_seconds=watchdog.limit))
     log.info("running %d env clients", count)
     try:
-        while not interrupted.wait(0.2):
-            statuses = [child.status() for child in children]
-            for child, status in zip(children, statuses, strict=True):
-                if status:
+        while not stop.asked:
+            for child in children:
+                if child.status():
                     child.restart()
-            while not lines.empty():
-                log.warning("%s", lines.get())
-            if all(status == 0 for status in statuses):
-                return
+            for line in notes.take():
+                log.warning("%s", line)
+            if all(child.status() == 0 for child in children):
+                return 0
+            time.sleep(0.2)
     finally:
-        stop_children(children)
+        stop_children(children, stop)
+    return stopped_status()

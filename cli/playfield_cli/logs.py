@@ -1,14 +1,21 @@
-"""Log lines on standard error, as text or as JSON."""
+"""Log lines: on standard error as text or as JSON, or to the launcher that started this process."""
 
 import json
 import logging
 from datetime import UTC, datetime
 
+from playfield.errors import printable
+from playfield.supervisor import launcher_line, tell_launcher
+
 
 class _Text(logging.Formatter):
+    def __init__(self, prefix: str) -> None:
+        super().__init__()
+        self._prefix = prefix
+
     def formatMessage(self, record: logging.LogRecord) -> str:
         level = "" if record.levelno == logging.INFO else f"{record.levelname.lower()}: "
-        return f"playfield: {level}{record.message}"
+        return f"{self._prefix}{level}{printable(record.message)}"
 
 
 class _Json(logging.Formatter):
@@ -22,7 +29,25 @@ class _Json(logging.Formatter):
         return json.dumps(line | ({"traceback": self.formatException(record.exc_info)} if record.exc_info else {}))
 
 
+class _ToLauncher(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if hasattr(record, "last_words"):
+            tell_launcher(error=record.getMessage())
+        elif record.levelno > logging.INFO:
+            tell_launcher(problem=self.format(record))
+        elif hasattr(record, "for_user"):
+            tell_launcher(note=self.format(record))
+
+
 def start_logging(log_format: str) -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Json() if log_format == "json" else _Text())
+    handler = _ToLauncher() if launcher_line() else logging.StreamHandler()
+    if launcher_line():
+        handler.setFormatter(_Text(""))
+    else:
+        handler.setFormatter(_Json() if log_format == "json" else _Text("playfield: "))
     logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
+
+
+def log_last_words(error: object) -> None:
+    """Why this command ends. A launcher passes it on as its own."""
+    logging.getLogger("playfield_cli.main").error("%s", error, extra={"last_words": True})

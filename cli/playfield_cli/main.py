@@ -1,20 +1,17 @@
 """Runs a command, and turns what can go wrong for a user into one line."""
 
+import errno
 import importlib
-import logging
+import io
 import os
 import sys
 from collections.abc import Sequence
 
 from playfield.errors import PlayfieldError
-from playfield_cli.arguments import parse_command_line
-from playfield_cli.logs import start_logging
-
-log = logging.getLogger(__name__)
-
-REFUSED = 2
-"""The exit status when trying again would not help. A crash exits with 1."""
-INTERRUPTED = 130
+from playfield.supervisor import CRASHED, REFUSED
+from playfield.watchdog import Stalls, watchdog
+from playfield_cli.logs import log_last_words, start_logging
+from playfield_cli.process import die_with_launcher, interrupt_on_ctrl_c, stopped_status
 
 _LIBRARY_SETTINGS = {
     # Services share cores, so no idle thread may spin.
@@ -25,26 +22,45 @@ _LIBRARY_SETTINGS = {
     "GRPC_ENABLE_FORK_SUPPORT": "0",
 }
 
+# These say what is wrong with a path or a disk. Any other, such as a lack of memory or descriptors, may pass.
+_LASTING = {
+    *(errno.ENOENT, errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.EINVAL),
+    *(errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.EFBIG),
+}
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    for name, value in _LIBRARY_SETTINGS.items():
-        os.environ.setdefault(name, value)
+
+def run(arguments: Sequence[str]) -> int:
+    """Returns the exit status."""
     start_logging("text")
     try:
-        command, values = parse_command_line(sys.argv[1:] if arguments is None else arguments)
+        from playfield_cli.arguments import parse_command_line
+
+        command, values = parse_command_line(arguments)
         start_logging(values.get("log_format", "text"))
+        watchdog.limit = values.get("stall_seconds", Stalls.stall_seconds)
         module, _, function = command.function.partition(":")
-        getattr(importlib.import_module(module), function)(values)
+        status: int | None = getattr(importlib.import_module(f"playfield_cli.{module}"), function)(values)
         sys.stdout.flush()
     except PlayfieldError as error:
-        log.error("%s", error)
+        log_last_words(error)
         return REFUSED
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
+        return CRASHED
     except OSError as error:
-        log.error("%s", f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error)
-        return REFUSED
+        log_last_words(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error)
+        return REFUSED if error.errno in _LASTING else CRASHED
     except KeyboardInterrupt:
-        return INTERRUPTED
-    return 0
+        return stopped_status()
+    return status or 0
+
+
+def main() -> int:
+    interrupt_on_ctrl_c()
+    for name, value in _LIBRARY_SETTINGS.items():
+        os.environ.setdefault(name, value)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    die_with_launcher()
+    watchdog.start()
+    return run(sys.argv[1:])

@@ -1,24 +1,28 @@
-"""A service as a process: its event loop, its signals, its allocator and its tie to a launcher."""
+"""A command as a process: its signals, its event loop, its allocator and its tie to a launcher."""
 
 import asyncio
+import contextlib
 import ctypes
-import functools
 import gc
 import os
 import platform
 import signal
 import threading
-import time
+import traceback
 from collections.abc import Callable, Coroutine
-from typing import Any
+from types import FrameType
+from typing import Any, TypeVar
 
-import uvloop
+from playfield.supervisor import CRASHED, launcher_line
+from playfield.watchdog import moved, watched
+from playfield_lab.launch.child import Stop
 
-LAUNCHED_AT = "PLAYFIELD_LAUNCHED_AT"
-"""Set by the launcher to its own start time. Standard input is then a pipe that closes with the launcher."""
+T = TypeVar("T")
 
-_ORPHAN_SECONDS = 5.0
+_CTRL_C_SECONDS, _ORPHAN_SECONDS = 9.0, 5.0
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -3, -4, -8
+
+_received: list[int] = []
 
 
 def keep_freed_memory(megabytes: int) -> None:
@@ -31,49 +35,100 @@ def keep_freed_memory(megabytes: int) -> None:
         mallopt(*((_M_MMAP_MAX, 0) if megabytes > 32 else (_M_MMAP_THRESHOLD, megabytes << 19)))
 
 
-def catch_interrupts() -> threading.Event:
-    """Set by Ctrl-C or SIGTERM. A second Ctrl-C interrupts as usual."""
-    interrupted = threading.Event()
+def stopped_status() -> int:
+    """How a command exits when a signal has stopped it with its work unfinished, as a shell would report it."""
+    return 128 + (_received[0] if _received else signal.SIGINT)
+
+
+def exit_within(seconds: float, status: int | None = None) -> None:
+    """Whatever is blocked by then."""
+    timer = threading.Timer(seconds, os._exit, [stopped_status() if status is None else status])
+    timer.daemon = True
+    timer.start()
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    # A library's C++ half turns an exception during its import into an ImportError, or crashes on it.
+    if any(outer.f_code.co_filename.startswith("<frozen importlib") for outer, _ in traceback.walk_stack(frame)):
+        os._exit(stopped_status())
+    exit_within(_CTRL_C_SECONDS)
+    raise KeyboardInterrupt
+
+
+def interrupt_on_ctrl_c() -> None:
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _interrupt)
+
+
+def on_stop(handle: Callable[[bool], object]) -> None:
+    """Calls `handle(hurry)` on SIGTERM, SIGHUP and Ctrl-C. Ctrl-C, or a second signal, is a hurry.
+
+    A second Ctrl-C interrupts as usual.
+    """
 
     def on_signal(number: int, frame: object) -> None:
-        interrupted.set()
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+        _received.append(number)
+        if number == signal.SIGINT:
+            signal.signal(signal.SIGINT, _interrupt)
+            exit_within(_CTRL_C_SECONDS)
+        handle(number == signal.SIGINT or len(_received) > 1)
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, on_signal)
-    return interrupted
+    # Unless nohup asks otherwise.
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, on_signal)
 
 
-@functools.cache
+def stop_on_signals() -> Stop:
+    stop = Stop()
+
+    def handle(hurry: bool) -> None:
+        stop.asked, stop.hurry = True, hurry
+
+    on_stop(handle)
+    return stop
+
+
 def die_with_launcher() -> None:
-    """A second call changes nothing."""
+    line = launcher_line()
 
     def watch() -> None:
-        os.read(0, 1)
+        assert line
+        with contextlib.suppress(OSError):
+            line.recv(1)
+        exit_within(_ORPHAN_SECONDS, CRASHED)
         os.kill(os.getpid(), signal.SIGTERM)
-        time.sleep(_ORPHAN_SECONDS)
-        os._exit(1)
 
-    if LAUNCHED_AT in os.environ:
+    if line:
         threading.Thread(target=watch, name="lifeline", daemon=True).start()
 
 
-def run_service(service: Callable[[asyncio.Event, asyncio.Event], Coroutine[Any, Any, None]]) -> None:
-    """Calls `service(stop, hurry)`. SIGTERM sets `stop`; Ctrl-C, or a second SIGTERM, sets `hurry` too."""
+def run_service(service: Callable[[asyncio.Event, asyncio.Event], Coroutine[Any, Any, T]]) -> T:
+    """Calls `service(stop, hurry)`, which signals set."""
+    import uvloop
 
-    async def run() -> None:
-        stop, hurry = asyncio.Event(), asyncio.Event()
+    async def show_life() -> None:
+        while True:
+            moved()
+            await asyncio.sleep(0.5)
 
-        def on_signal(number: int) -> None:
-            if stop.is_set() or number == signal.SIGINT:
-                hurry.set()
-            stop.set()
+    async def run() -> T:
+        loop, stop, hurry = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event()
 
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
-        await service(stop, hurry)
+        def handle(in_a_hurry: bool) -> None:
+            for event in (hurry, stop) if in_a_hurry else (stop,):
+                if not loop.is_closed():
+                    loop.call_soon_threadsafe(event.set)
 
-    die_with_launcher()
+        on_stop(handle)
+        life = asyncio.create_task(show_life())
+        try:
+            return await service(stop, hurry)
+        finally:
+            life.cancel()
+
     # A full collection would otherwise walk every imported module, and stall all callers for tens of milliseconds.
     gc.freeze()
-    uvloop.run(run())
+    with watched("the event loop"):
+        return uvloop.run(run())

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import os
 import signal
 from collections.abc import Iterator, Mapping
@@ -10,21 +11,26 @@ from typing import Any
 from playfield.cores import usable_cores
 from playfield.errors import InvalidArgument
 from playfield.rpc.security import ClientSecurity, ServerSecurity
-from playfield.settings import build
+from playfield.settings import build, read_toml
+from playfield.supervisor import CRASHED, STARTED_VARIABLE
+from playfield.watchdog import Stalls, watchdog
 from playfield_cli import STARTED
-from playfield_cli.process import LAUNCHED_AT, catch_interrupts, die_with_launcher, keep_freed_memory, run_service
+from playfield_cli.logs import log_last_words
+from playfield_cli.process import exit_within, keep_freed_memory, on_stop, run_service, stopped_status
 from playfield_cli.settings import TrainerListen
 from playfield_env_client.settings import EnvSettings
+from playfield_lab.extras import require_extra
+from playfield_trainer.config.resolve import GROUPS
 
 # ale-py emulates on threads of its own. An env written in Python needs a process for each core.
 _CORES_A_PROCESS = 4
+_ENV_EXIT_SECONDS = 3.0
 
 
 @contextlib.contextmanager
 def _team() -> Iterator[None]:
     from playfield_trainer.learning import ranks, team
 
-    die_with_launcher()
     # torch waits for the others in C++, where no handler of ours would run. Nothing is open yet that could be lost.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     team.join_team()
@@ -32,27 +38,42 @@ def _team() -> Iterator[None]:
     ranks.part()
 
 
-def trainer(values: Mapping[str, Any]) -> None:
+def _follow_rank_0(values: Mapping[str, Any]) -> int:
+    from concurrent.futures import ThreadPoolExecutor
+
+    from playfield_trainer.learning.ranks import follow
+
+    given = {**(read_toml(values["config"], GROUPS) if "config" in values else {}), **values}
+    signals: list[bool] = []
+    with _team(), ThreadPoolExecutor(1, "learner") as thread:
+        # Rank 0 needs the others until it has finished its update, and then tells them to leave.
+        on_stop(signals.append)
+        thread.submit(follow, [given.get("algo", ""), given.get("network", "")]).result()
+    return stopped_status() if signals else 0
+
+
+def trainer(values: Mapping[str, Any]) -> int:
+    require_extra("train", "training")
     keep_freed_memory(1024)
     several = int(os.getenv("WORLD_SIZE", "1")) > 1
     if several and int(os.getenv("RANK", "0")):
-        from playfield_trainer.learning.ranks import follow
-
-        with _team():
-            # Rank 0 needs the others until it has finished its update, and then tells them to leave.
-            catch_interrupts()
-            follow()
-        return
+        return _follow_rank_0(values)
     from playfield_env_client.games import game_spec
+    from playfield_lab.launch.parcel import open_parcel
     from playfield_lab.launch.plan import plan_run
-    from playfield_trainer.service.servicer import run_trainer
+    from playfield_trainer.service.life import run_trainer
 
+    open_parcel()
     config, path = plan_run(values)
+    watchdog.limit = config[Stalls].stall_seconds
     game = game_spec(config.run.game, config.game, config.run.actions)
     where, security = build(TrainerListen, values), build(ServerSecurity, values)
-    started = float(os.getenv(LAUNCHED_AT, STARTED))
+    started = float(os.getenv(STARTED_VARIABLE, STARTED))
     with _team() if several else contextlib.nullcontext():
-        run_service(lambda stop, _: run_trainer(game, config, path, where.listen, where.http, security, started, stop))
+        finished = run_service(
+            lambda stop, _: run_trainer(game, config, path, where.listen, where.http, security, started, stop)
+        )
+    return 0 if finished else stopped_status()
 
 
 def serve(values: Mapping[str, Any]) -> None:
@@ -63,31 +84,44 @@ def serve(values: Mapping[str, Any]) -> None:
     from playfield_policy_server.settings import ServeSettings
 
     async def run(stop: asyncio.Event, hurry: asyncio.Event) -> None:
-        source = values.get("path") or values["trainer"]
-        settings = build(ServeSettings, values)
-        await PolicyServer(source, settings, build(ServerSecurity, values), build(ClientSecurity, values)).serve(
-            stop, hurry
-        )
+        source, settings = values.get("path") or values["trainer"], build(ServeSettings, values)
+        server = PolicyServer(source, settings, build(ServerSecurity, values), build(ClientSecurity, values))
+        await server.serve(stop, hurry)
 
     run_service(run)
 
 
-def env(values: Mapping[str, Any]) -> None:
+def env(values: Mapping[str, Any]) -> int:
     settings = build(EnvSettings, values)
     threads = settings.threads or usable_cores()
-    processes = settings.processes or (threads if "import_" in values else -(-threads // _CORES_A_PROCESS))
-    if (processes := min(processes, settings.envs or processes)) > 1:
+    processes = settings.processes or (threads if "import_" in values else math.ceil(threads / _CORES_A_PROCESS))
+    processes = min(processes, settings.envs or processes)
+    if processes > 1:
         from playfield_cli.env_processes import run_env_processes
 
-        run_env_processes(processes, settings.envs, threads)
-        return
+        return run_env_processes(processes, settings.envs, threads)
     keep_freed_memory(32)
     from playfield.tasks import first_of
     from playfield_env_client.actor import run_env_client
+    from playfield_env_client.env_failures import EnvFailed
     from playfield_env_client.gym_games import import_module
+    from playfield_lab.launch.parcel import open_parcel
 
+    async def stopped(stop: asyncio.Event) -> None:
+        await stop.wait()
+        # It holds nothing worth waiting for, and its game may be blocked.
+        exit_within(_ENV_EXIT_SECONDS)
+
+    async def run(stop: asyncio.Event, hurry: asyncio.Event) -> int:
+        security = build(ClientSecurity, values)
+        await first_of(run_env_client(values["trainer"], values["policy"], settings, security), stopped(stop))
+        return stopped_status() if stop.is_set() else 0
+
+    open_parcel()
     import_module(values.get("import_"))
-    security = build(ClientSecurity, values)
-    run_service(
-        lambda stop, _: first_of(run_env_client(values["trainer"], values["policy"], settings, security), stop.wait())
-    )
+    try:
+        return run_service(run)
+    except EnvFailed as error:
+        # A game that fails now and then is worth starting again.
+        log_last_words(error)
+        return CRASHED

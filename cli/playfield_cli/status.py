@@ -7,12 +7,14 @@ from typing import Any
 import grpc
 import uvloop
 
+from playfield.errors import printable
 from playfield.rpc.channels import Connection
 from playfield.rpc.security import ClientSecurity
 from playfield.settings import build
 from playfield.spec import PolicySpec
 from playfield.v1.trainer_pb2 import GetStatusRequest, GetStatusResponse, StepCounts
 from playfield.v1.trainer_pb2_grpc import TrainerServiceStub
+from playfield_env_client.scores import format_score
 
 _OUTCOMES = list(StepCounts.DESCRIPTOR.fields_by_name)
 
@@ -52,13 +54,13 @@ def status(values: Mapping[str, Any]) -> None:
         rest = {"score": score, "totals": _counts(reply.steps), "clients": clients}
         print(json.dumps(head | {name: getattr(reply, name) for name in plain} | rest))
         return
-    print(f"{spec.algorithm} on {spec.game}")
+    print(printable(f"{spec.algorithm} on {spec.game}"))
     print(
-        f"step {spec.steps:,} of {reply.total_steps:,}{' (finished)' * reply.finished}, "
-        f"score {'none yet' if score is None else f'{score:,.1f}'}, {reply.steps_per_second:,.0f} steps/s, "
+        f"step {spec.steps:,} of {reply.total_steps:,}{' (finished)' if reply.finished else ''}, "
+        f"score {'none yet' if score is None else format_score(score)}, {reply.steps_per_second:,.0f} steps/s, "
         f"policy lag {reply.policy_lag:.1f}, slowest stage: {reply.slowest_stage or 'not known yet'}\n"
     )
     print(*(f"{outcome:>13}" for outcome in _OUTCOMES), " client")
     rows = [(client.steps, f"{client.client_id} on {client.label!r}") for client in reply.clients]
     for steps, who in [*rows, (reply.steps, "all")]:
-        print(*(f"{count:>13,}" for count in _counts(steps).values()), f" {who}")
+        print(*(f"{count:>13,}" for count in _counts(steps).values()), f" {printable(who)}")

@@ -26,10 +26,17 @@ class Unavailable(PlayfieldError):
     status = "UNAVAILABLE"
 
 
+def nearest(word: str, choices: Iterable[str]) -> str | None:
+    """The choice that `word` could be a slip for: nearly the same letters, or the same in another order."""
+    choices = list(choices)
+    swapped = [choice for choice in choices if len(choice) == len(word) and sorted(choice) == sorted(word)]
+    return next(iter(swapped or difflib.get_close_matches(word[:200], choices, n=1, cutoff=0.75)), None)
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """The end of a message about an unknown `word`: the nearest choice, if any is near."""
-    nearest = difflib.get_close_matches(word, list(choices), n=1, cutoff=0.5)
-    return f"; did you mean {nearest[0]!r}?" if nearest else ""
+    choice = nearest(word, choices)
+    return f"; did you mean {choice!r}?" if choice else ""
 
 
 def printable(text: object) -> str:

@@ -2,7 +2,9 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
+import os
 import re
 import tomllib
 import types
@@ -12,11 +14,13 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from playfield.errors import InvalidArgument, suggestion
+from playfield.errors import InvalidArgument, nearest, suggestion
 
 T = TypeVar("T")
 
 
+FROM_RECIPE: Any = dataclasses.MISSING
+"""The default of a setting that has none of its own: every preset states it."""
 ALWAYS_STORED: Any = object()
 """The `absent` of a setting that every release has written."""
 
@@ -29,13 +33,26 @@ def setting(
     high: float | None = None,
     metavar: str = "",
     absent: T = ALWAYS_STORED,
+    choices: Iterable[str] = (),
+    or_class: bool = False,
+    elsewhere: str = "",
 ) -> T:
     """Declares a field as a setting. `low` and `high` are inclusive.
 
     `absent` is what a stored file means by not having this setting: the behaviour of the releases before it. Unlike
-    the default, it never changes.
+    the default, it never changes. `or_class` allows a user's module:Class beside the choices. `elsewhere` lists other
+    libraries' names for the setting, with spaces between.
     """
-    metadata = {"help": help, "low": low, "high": high, "metavar": metavar, "absent": absent}
+    metadata = {
+        "help": help,
+        "low": low,
+        "high": high,
+        "metavar": metavar,
+        "absent": absent,
+        "choices": tuple(choices),
+        "or_class": or_class,
+        "elsewhere": tuple(elsewhere.split()),
+    }
     return dataclasses.field(default=default, metadata=metadata)
 
 
@@ -50,6 +67,8 @@ class Setting:
     high: float | None
     metavar: str
     absent: Any
+    or_class: bool
+    elsewhere: tuple[str, ...]
 
     @property
     def flag(self) -> str:
@@ -58,7 +77,7 @@ class Setting:
     @property
     def expects(self) -> str:
         if self.choices:
-            return "one of " + ", ".join(self.choices)
+            return "one of " + ", ".join(self.choices) + (", or module:Class" if self.or_class else "")
         noun = {bool: "true or false", int: "a whole number", float: "a number", Path: "a path", str: "text"}[self.kind]
         if self.low is None:
             return noun
@@ -70,14 +89,16 @@ class Setting:
         if self.choices:
             if text.lower() in self.choices:
                 return text.lower()
+            if self.or_class and re.fullmatch(r"[\w.]+:[\w.]+", text):
+                return text
         elif self.kind is bool:
             if text.lower() in ("true", "false"):
                 return text.lower() == "true"
         elif self.kind in (int, float):
             if (number := self._number(text)) is not None:
                 return number
-        elif text and isinstance(value, str | Path):
-            return Path(text).expanduser() if self.kind is Path else text
+        elif text and isinstance(value, str | os.PathLike):
+            return Path(os.path.expanduser(os.fspath(value).strip())) if self.kind is Path else text  # noqa: PTH111
         raise InvalidArgument(f"{self.name} must be {self.expects}, not {value!r}{suggestion(text, self.choices)}")
 
     def _number(self, text: str) -> float | None:
@@ -97,7 +118,8 @@ class Setting:
         return None
 
 
-def settings_of(*groups: type) -> dict[str, Setting]:
+@functools.cache
+def settings_of(*groups: type) -> Mapping[str, Setting]:
     """Every setting that the given dataclasses declare, by name."""
     found = {}
     for group in groups:
@@ -107,9 +129,20 @@ def settings_of(*groups: type) -> dict[str, Setting]:
             kind: Any = field.type
             if typing.get_origin(kind) in (types.UnionType, typing.Union):
                 kind = typing.get_args(kind)[0]
-            choices = typing.get_args(kind) if typing.get_origin(kind) is Literal else ()
-            found[field.name] = Setting(field.name, str if choices else kind, choices, field.default, **field.metadata)
+            facts = dict(field.metadata)
+            if typing.get_origin(kind) is Literal:
+                kind, facts["choices"] = str, typing.get_args(kind)
+            found[field.name] = Setting(name=field.name, kind=kind, default=field.default, **facts)
     return found
+
+
+def nearest_setting(typed: str, known: Mapping[str, Setting]) -> Setting | None:
+    """What an unknown flag or key may have meant: another library's name for a setting, or a slip."""
+    name = typed.lower().lstrip("-").replace("-", "_")
+    for candidate in known.values():
+        if name in candidate.elsewhere:
+            return candidate
+    return known.get(nearest(name, known) or "")
 
 
 def parse_values(values: Mapping[str, object], known: Mapping[str, Setting]) -> dict[str, Any]:
@@ -117,8 +150,11 @@ def parse_values(values: Mapping[str, object], known: Mapping[str, Setting]) -> 
     for key, value in values.items():
         name = key.lower().replace("-", "_")
         if name not in known:
-            hint = "; settings go at the top level, not in a [table]" if isinstance(value, dict) else ""
-            raise InvalidArgument(f"unknown setting {key!r}{hint or suggestion(name, known)}")
+            meant = nearest_setting(key, known)
+            hint = f"; did you mean {meant.name!r}?" if meant else ""
+            if isinstance(value, dict):
+                hint = "; settings go at the top level, not in a [table]"
+            raise InvalidArgument(f"unknown setting {key!r}{hint}")
         if name in parsed:
             raise InvalidArgument(f"{name} is set twice")
         parsed[name] = known[name].parse(value)
@@ -159,4 +195,5 @@ def read_toml(path: Path, groups: Iterable[type]) -> dict[str, Any]:
 
 def build(group: type[T], values: Mapping[str, Any]) -> T:
     """Makes one group from the parsed values that belong to it."""
-    return group(**{name: values[name] for name in settings_of(group) if name in values})
+    names = settings_of(typing.cast(type, group))
+    return group(**{name: values[name] for name in names if name in values})

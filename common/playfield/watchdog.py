@@ -10,24 +10,32 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Self
+
+from playfield.settings import setting
+from playfield.supervisor import STUCK, tell_launcher
 
 log = logging.getLogger(__name__)
 
-STALL_SECONDS = 25
-STUCK = 3
-"""The exit status of a process that was stuck."""
-
 _TICK_SECONDS = 0.5
-_SLOW_START_FACTOR = 20
+_SLOW_START_FACTOR = 8
 
 _watches: dict[int, "watched"] = {}
 
 
+@dataclass(frozen=True)
+class Stalls:
+    """Getting stuck."""
+
+    stall_seconds: float = setting(
+        25.0, "how long one step of any work may take before it counts as stuck; 0 never", low=0, absent=25.0
+    )
+
+
 class watched:
     """A block that must end, or call `moved`, within the limit. A `slow` one, such as loading, is named then, but
-    gets twenty times as long."""
+    gets eight times as long."""
 
     __slots__ = ("_outer", "idle", "slow", "what")
 
@@ -73,14 +81,19 @@ def _look(limit: float) -> None:
             log.warning("%s has taken %g s so far, and is at %s", watch.what, watch.idle, _place(thread))
 
 
-def start_watchdog(limit: float, pulse: Callable[[], None]) -> None:
-    """A `limit` of 0 leaves only the pulse."""
+class Watchdog(threading.Thread):
+    """Only a command starts one: it ends the whole process."""
 
-    def run() -> None:
+    def __init__(self) -> None:
+        super().__init__(name="watchdog", daemon=True)
+        self.limit = Stalls.stall_seconds
+
+    def run(self) -> None:
         while True:
             time.sleep(_TICK_SECONDS)
-            pulse()
-            if limit:
-                _look(limit)
+            tell_launcher()
+            if self.limit:
+                _look(self.limit)
 
-    threading.Thread(target=run, name="watchdog", daemon=True).start()
+
+watchdog = Watchdog()

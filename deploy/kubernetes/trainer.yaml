@@ -1,4 +1,5 @@
-# A Job, because the trainer exits 0 when the run is finished. A pod that is evicted checkpoints, and the next resumes.
+# A Job, because the trainer exits 0 only when the run is finished. An evicted pod checkpoints and exits 143, and the
+# next resumes.
 apiVersion: batch/v1
 kind: Job
 metadata: { name: trainer }

@@ -2,26 +2,29 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+from numpy.typing import NDArray
 
-from playfield.client.asynchronous import AsyncPolicyClient
+from playfield.client.asynchronous import AsyncPolicyClient, Decisions
 from playfield.cores import usable_cores
+from playfield.data.images import Pixels
 from playfield.data.rollout import RolloutBuilder, Step
 from playfield.errors import NotFound, Unavailable
 from playfield.rpc.channels import Connection
 from playfield.rpc.retry import Outage
 from playfield.rpc.security import ClientSecurity
 from playfield.rpc.trainer_link import RunFinished, TrainerLink
-from playfield.spec import GameSpec
+from playfield.spec import GameSpec, Version
 from playfield.tasks import all_of
 from playfield.v1.trainer_pb2 import JoinResponse, StageSeconds
-from playfield_env_client.emulators import Emulators
+from playfield_env_client.emulator_thread import EmulatorThread
+from playfield_env_client.emulators import Emulators, Outcome
 from playfield_env_client.settings import EnvSettings
 
 log = logging.getLogger(__name__)
@@ -36,6 +39,39 @@ def group_sizes(envs: int, batch_rollouts: int) -> list[int]:
     return [size] * (envs // size) + [1] * (envs % size)
 
 
+class _Stages:
+    """Where a group's time goes."""
+
+    def __init__(self) -> None:
+        self._seconds: defaultdict[str, float] = defaultdict(float)
+
+    @contextlib.contextmanager
+    def timing(self, stage: str) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        self._seconds[stage] += time.perf_counter() - began
+
+    def take(self) -> StageSeconds:
+        message = StageSeconds(**self._seconds)
+        self._seconds.clear()
+        return message
+
+
+def _steps(chosen: Decisions, outcome: Outcome) -> Iterator[Step]:
+    """One for each emulator."""
+    columns = {
+        "action": chosen.actions.tolist(),
+        "log_prob": chosen.log_probs.tolist(),
+        "value": chosen.values.tolist(),
+        "reward": outcome.rewards.tolist(),
+        "life_lost": outcome.life_lost.tolist(),
+        "terminated": outcome.terminated.tolist(),
+        "truncated": outcome.truncated.tolist(),
+    }
+    for row in zip(*(columns[name] for name in Step._fields[1:]), strict=True):
+        yield Step(chosen.version.update, *row)
+
+
 class _Crew:
     """The emulators of one joining."""
 
@@ -47,6 +83,7 @@ class _Crew:
         self._sizes = group_sizes(settings.envs or joined.envs, joined.batch_rollouts)
         self._threads = -(-(settings.threads or usable_cores()) // len(self._sizes))
         self._outage = Outage()
+        self._permits: dict[int, Version] = {}
         # Groups ask for permits strictly in turn. Which group fills which batch then does not depend on timing.
         self._turns = [asyncio.Event() for _ in self._sizes]
         self._turns[0].set()
@@ -56,54 +93,47 @@ class _Crew:
         await all_of(self._play_group(group) for group in range(len(self._sizes)))
 
     async def _play_group(self, group: int) -> None:
-        loop, size = asyncio.get_running_loop(), self._sizes[group]
-        first_seed = self._joined.first_seed + sum(self._sizes[:group])
-        rng = np.random.default_rng(first_seed)
-        seconds: defaultdict[str, float] = defaultdict(float)
-
-        @contextlib.contextmanager
-        def stage(name: str) -> Iterator[None]:
-            began = time.perf_counter()
-            yield
-            seconds[name] += time.perf_counter() - began
-
-        # One thread for the group's life: some envs must be stepped on the thread that made them.
-        with contextlib.ExitStack() as stack:
-            thread = stack.enter_context(ThreadPoolExecutor(1, "emulators"))
-            emulators = await loop.run_in_executor(thread, Emulators, self._game, size, self._threads)
-            stack.callback(thread.submit, emulators.close)
-            await loop.run_in_executor(thread, emulators.reset, first_seed)
+        size, first_seed = self._sizes[group], self._joined.first_seed + sum(self._sizes[:group])
+        rng, stages = np.random.default_rng(first_seed), _Stages()
+        with EmulatorThread() as thread:
+            emulators = await thread.run(lambda: Emulators(self._game, size, self._threads), starting=True)
+            thread.at_exit(emulators.close)
+            await thread.run(lambda: emulators.reset(first_seed), starting=True)
             builders = [RolloutBuilder(observation) for observation in emulators.observations]
             while True:
-                with stage("learner"):
-                    await self._turns[group].wait()
-                    self._turns[group].clear()
-                    version = await self._trainer.permit(group, size)
-                    self._turns[(group + 1) % len(self._turns)].set()
+                with stages.timing("learner"):
+                    await self._take_turn(group)
                 for seeds in rng.integers(2**63, size=(self._joined.rollout_steps, size)):
-                    with stage("policy_server"):
-                        while True:
-                            try:
-                                chosen = await self._policy.act(
-                                    emulators.observations, seeds=seeds, min_version=version
-                                )
-                                break
-                            except Unavailable as error:
-                                await self._outage.wait(error)
-                                # Meanwhile the run may have ended, or another may have taken its place.
-                                version = await self._trainer.permit(group, size)
-                        self._outage.end()
-                    with stage("emulators"):
-                        outcome = await loop.run_in_executor(thread, emulators.step, chosen.actions)
-                    columns = (
-                        column.tolist() for column in (chosen.actions, chosen.log_probs, chosen.values, *outcome[:4])
-                    )
-                    for builder, frame, observation, *step in zip(
-                        builders, outcome.frames, emulators.observations, *columns, strict=True
-                    ):
-                        builder.add(Step(chosen.version.update, *step), frame, observation)
-                await self._trainer.submit(group, [builder.finish() for builder in builders], StageSeconds(**seconds))
-                seconds.clear()
+                    with stages.timing("policy_server"):
+                        chosen = await self._act(group, emulators.observations, seeds)
+                    with stages.timing("emulators"):
+                        outcome = await thread.run(functools.partial(emulators.step, chosen.actions))
+                    for index, step in enumerate(_steps(chosen, outcome)):
+                        builders[index].add(
+                            step, outcome.frames[index], emulators.observations[index], outcome.infos.get(index)
+                        )
+                await self._trainer.submit(group, [builder.finish() for builder in builders], stages.take())
+
+    async def _take_turn(self, group: int) -> None:
+        await self._turns[group].wait()
+        self._turns[group].clear()
+        await self._renew_permit(group)
+        self._turns[(group + 1) % len(self._turns)].set()
+
+    async def _renew_permit(self, group: int) -> None:
+        self._permits[group] = await self._trainer.permit(group, self._sizes[group])
+
+    async def _act(self, group: int, observations: Pixels, seeds: NDArray[np.int64]) -> Decisions:
+        while True:
+            try:
+                chosen = await self._policy.act(observations, seeds=seeds, min_version=self._permits[group])
+            except Unavailable as error:
+                await self._outage.wait(error)
+                # Meanwhile the run may have ended, or another may have taken its place.
+                await self._renew_permit(group)
+            else:
+                self._outage.end()
+                return chosen
 
 
 async def run_env_client(trainer: str, policy: str, settings: EnvSettings, security: ClientSecurity) -> None:

@@ -1,7 +1,7 @@
 """Plays whole games through a policy server."""
 
-import asyncio
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
@@ -10,12 +10,22 @@ import numpy as np
 from playfield.client.asynchronous import AsyncPolicyClient
 from playfield.cores import usable_cores
 from playfield.data.images import Pixels
-from playfield.spec import GameSpec
+from playfield.errors import PlayfieldError
+from playfield.spec import GameSpec, Version
 from playfield.tasks import all_of
+from playfield_env_client.emulator_thread import EmulatorThread
 from playfield_env_client.emulators import Emulators
 from playfield_env_client.settings import EvalSettings
 
 _LANES_A_CORE = 8
+
+
+class PolicyChanged(PlayfieldError):
+    def __init__(self) -> None:
+        super().__init__(
+            "the server's policy changed during the evaluation, so the scores would be of no one policy; "
+            "evaluate a run directory or a file, or a server whose revisions stay"
+        )
 
 
 @dataclass
@@ -26,6 +36,7 @@ class Game:
     actions: list[int] = field(default_factory=list)
     score: float = 0.0
     capped: bool = False
+    """Cut off by our frame cap, and not by a limit of the game's own."""
 
 
 def evaluation_game(game: GameSpec, settings: EvalSettings) -> GameSpec:
@@ -44,16 +55,21 @@ async def play_games(
     # An env written in Python gains nothing from threads.
     groups = min(usable_cores() if spec.is_atari else 1, len(games))
     lanes, waiting = min(_LANES_A_CORE, -(-len(games) // groups)), iter(games)
+    versions: set[Version] = set()
 
     async def play_group() -> None:
-        group = await asyncio.to_thread(_Group, spec, lanes, waiting)
-        while group.live:
-            observations = np.concatenate([emulator.observations for emulator, _ in group.live])
-            if watch:
-                watch(observations)
-            seeds = [game.seed << 32 | len(game.actions) for _, game in group.live]
-            chosen = await client.act(observations, greedy=settings.greedy, seeds=seeds)
-            await asyncio.to_thread(group.step, chosen.actions.tolist())
+        with EmulatorThread() as thread:
+            group = await thread.run(lambda: _Group(spec, lanes, waiting), starting=True)
+            while group.live:
+                observations = np.concatenate([emulator.observations for emulator, _ in group.live])
+                if watch:
+                    watch(observations)
+                seeds = [game.seed << 32 | len(game.actions) for _, game in group.live]
+                chosen = await client.act(observations, greedy=settings.greedy, seeds=seeds)
+                versions.add(chosen.version)
+                if len(versions) > 1:
+                    raise PolicyChanged
+                await thread.run(functools.partial(group.step, chosen.actions.tolist()))
 
     await all_of(play_group() for _ in range(groups))
     return games
@@ -63,7 +79,7 @@ class _Group:
     """Emulators that share calls but step singly, so one that has no game left to play costs nothing."""
 
     def __init__(self, spec: GameSpec, lanes: int, waiting: Iterator[Game]) -> None:
-        self._waiting = waiting
+        self._spec, self._waiting = spec, waiting
         self.live: list[tuple[Emulators, Game]] = []
         for _ in range(lanes):
             self._begin(Emulators(spec, 1))
@@ -81,8 +97,9 @@ class _Group:
             outcome = emulator.step(np.array([action]))
             game.actions.append(action)
             game.score += float(outcome.rewards[0])
-            game.capped = bool(outcome.truncated[0])
-            if game.capped or outcome.terminated[0]:
+            at_cap = self._spec.is_atari or len(game.actions) * self._spec.action_repeat >= self._spec.max_frames
+            game.capped = bool(outcome.truncated[0]) and at_cap
+            if outcome.truncated[0] or outcome.terminated[0]:
                 self._begin(emulator)
             else:
                 self.live.append((emulator, game))

@@ -5,12 +5,16 @@ cap), as tabulated in DeepMind's dqn_zoo (Apache-2.0).
 """
 
 import csv
+import functools
 from collections.abc import Sequence
 from importlib import resources
 
 import numpy as np
 
 _RESAMPLES = 2000
+
+HUMAN_MAX_FRAMES = 108_000
+"""The cap that the human and random scores were played to."""
 
 
 def mean_interval(scores: Sequence[float]) -> tuple[float, float] | None:
@@ -22,9 +26,21 @@ def mean_interval(scores: Sequence[float]) -> tuple[float, float] | None:
     return float(low), float(high)
 
 
+def format_score(score: float, decimals: int = 1, sign: str = "") -> str:
+    """With more decimals where it is small, so that no score but zero reads as zero."""
+    return f"{score:{sign}.3g}" if 0 < abs(score) < 1 else f"{score:{sign}z,.{decimals}f}"
+
+
+@functools.cache
+def baselines() -> dict[str, tuple[float, float]]:
+    """Each game's random and human scores."""
+    rows = csv.DictReader((resources.files(__package__) / "baseline_scores.csv").read_text().splitlines())
+    return {row["game"]: (float(row["random"]), float(row["human"])) for row in rows}
+
+
 def human_normalized(game: str, score: float) -> float | None:
     """0 is random play and 1 is the human tester. None for a game outside the usual 57."""
-    for row in csv.DictReader((resources.files(__package__) / "baseline_scores.csv").read_text().splitlines()):
-        if row["game"] == game:
-            return (score - float(row["random"])) / (float(row["human"]) - float(row["random"]))
-    return None
+    if game not in baselines():
+        return None
+    random, human = baselines()[game]
+    return (score - random) / (human - random)

@@ -1,28 +1,102 @@
-"""`playfield eval`. A file is served on loopback, so that every evaluation goes through the policy service."""
+"""Evaluating a policy. A file is served on loopback, so that every evaluation goes through the policy service."""
 
+import asyncio
 import contextlib
-import json
+import dataclasses
 import logging
 import secrets
 import statistics
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import numpy as np
 import uvloop
 
 from playfield.client.asynchronous import AsyncPolicyClient
-from playfield.errors import InvalidArgument
+from playfield.errors import InvalidArgument, NotFound
 from playfield.rpc.security import ClientSecurity, ServerSecurity, Service
-from playfield.settings import build
 from playfield.spec import GameSpec, PolicySpec
-from playfield_cli.process import die_with_launcher, keep_freed_memory
-from playfield_env_client.evaluation import Game, evaluation_game, play_games
-from playfield_env_client.gym_games import import_module
-from playfield_env_client.scores import human_normalized, mean_interval
+from playfield_env_client.evaluation import Game, PolicyChanged, evaluation_game, play_games
+from playfield_env_client.scores import HUMAN_MAX_FRAMES, human_normalized, mean_interval
 from playfield_env_client.settings import EvalSettings
+from playfield_lab.launch.parcel import FUNCTION_PREFIX, MakeEnv, registered
+from playfield_lab.settings import WhichPolicy
 from playfield_policy_server.server import PolicyServer
 from playfield_policy_server.settings import ServeSettings
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Whole games of one policy."""
+
+    policy: PolicySpec
+    game: GameSpec
+    """As it was played."""
+    games: list[Game] = dataclasses.field(repr=False)
+    settings: EvalSettings
+
+    def __repr__(self) -> str:
+        return f"Evaluation(game={self.game.name!r}, mean={self.mean:.6g}, scores={self.scores})"
+
+    @property
+    def scores(self) -> list[float]:
+        return [played.score for played in self.games]
+
+    @property
+    def mean(self) -> float:
+        return statistics.fmean(self.scores)
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """Of the mean, at 95%. None for a single game."""
+        return mean_interval(self.scores)
+
+    @property
+    def human_normalized(self) -> float | None:
+        """None outside the usual 57 games, and if a game ended otherwise than it would have under the human's cap."""
+        cut_short = self.game.max_frames < HUMAN_MAX_FRAMES and any(played.capped for played in self.games)
+        longest = max(len(played.actions) - 1 for played in self.games) * self.game.action_repeat
+        comparable = self.game.is_atari and not cut_short and longest <= HUMAN_MAX_FRAMES
+        return human_normalized(self.game.name, self.mean) if comparable else None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "game": self.game.name,
+            "games": len(self.games),
+            "mean": self.mean,
+            "interval": self.interval,
+            "human_normalized": self.human_normalized,
+            "scores": self.scores,
+            "steps": [len(played.actions) for played in self.games],
+            "capped": [played.capped for played in self.games],
+            "greedy": self.settings.greedy,
+            "seed": self.settings.seed,
+            "sticky": self.game.sticky,
+            "max_frames": self.game.max_frames,
+            "policy": self.policy.to_dict(),
+        }
+
+
+def wait_for(work: Coroutine[Any, Any, T]) -> T:
+    """On a thread of its own, since the caller's may be running a loop already, as a notebook's is."""
+    interrupted: Future[None] = Future()
+
+    async def run() -> T:
+        task = asyncio.create_task(work)
+        asyncio.wrap_future(interrupted).add_done_callback(lambda _: task.cancel())
+        return await task
+
+    with ThreadPoolExecutor(1, "playfield") as thread:
+        try:
+            return thread.submit(uvloop.run, run()).result()
+        except KeyboardInterrupt:
+            interrupted.set_result(None)
+            raise
 
 
 @contextlib.asynccontextmanager
@@ -40,66 +114,58 @@ async def serving(path: Path, **options: Any) -> AsyncIterator[AsyncPolicyClient
         yield client
 
 
-def evaluate(values: Mapping[str, Any]) -> None:
-    if ("path" in values) == ("policy" in values):
-        raise InvalidArgument("eval needs either a policy file or run directory, or --policy HOST:PORT")
-    die_with_launcher()
-    keep_freed_memory(32)
-    settings, video = build(EvalSettings, values), values.get("video")
+@contextlib.asynccontextmanager
+async def _pinned(address: str, which: WhichPolicy, security: ClientSecurity) -> AsyncIterator[AsyncPolicyClient]:
+    """A client of the revision that is current now, whatever the server goes on to."""
+    async with AsyncPolicyClient.secured(address, security, policy=which.name, revision=which.revision) as client:
+        first = await client.act(np.zeros((1, *(await client.spec()).game.observation_shape), np.uint8))
+    try:
+        async with AsyncPolicyClient.secured(address, security, policy=first.policy, revision=first.revision) as client:
+            yield client
+    except NotFound:
+        raise PolicyChanged from None
+
+
+def evaluate(
+    source: Path | str,
+    settings: EvalSettings,
+    which: WhichPolicy,
+    security: ClientSecurity,
+    *,
+    make_env: MakeEnv | None = None,
+    video: Path | None = None,
+    before_video: Callable[[Evaluation], None] | None = None,
+) -> Evaluation:
+    """`source` is a path, or the addresses of policy servers. `make_env` stands in for the policy's own game."""
     if video:
         from playfield_env_client.video import check_video_path, write_video
 
         check_video_path(video)
-    import_module(values.get("import_"))
-    which = {"policy": values.get("name", ""), "revision": values.get("revision", "")}
+    stand_in = f"{FUNCTION_PREFIX}evaluated_{secrets.token_hex(4)}"
 
-    async def run() -> tuple[PolicySpec, GameSpec, list[Game]]:
-        async with (
-            serving(values["path"], **which)
-            if "path" in values
-            else AsyncPolicyClient.secured(values["policy"], build(ClientSecurity, values), **which)
-        ) as client:
+    def playable(game: GameSpec) -> GameSpec:
+        if make_env:
+            return dataclasses.replace(game, name=stand_in)
+        if game.name.startswith(FUNCTION_PREFIX):
+            raise InvalidArgument(
+                f"{game.name} was made by a Python function; pass it, as in playfield.evaluate(run, env=make)"
+            )
+        return game
+
+    async def play() -> Evaluation:
+        if isinstance(source, Path):
+            connection = serving(source, policy=which.name, revision=which.revision)
+        else:
+            connection = _pinned(source, which, security)
+        async with connection as client:
             spec = await client.spec()
             game = evaluation_game(spec.game, settings)
-            if not values.get("json"):
-                print(game, flush=True)
-            return spec, game, await play_games(client, game, settings)
+            return Evaluation(spec, game, await play_games(client, playable(game), settings), settings)
 
-    spec, game, games = uvloop.run(run())
-    report = _report(spec, game, games, settings)
-    print(json.dumps(report) if values.get("json") else _text(report), flush=True)
-    if video:
-        write_video(video, game, games[0])
-        if not values.get("json"):
-            print(f"The first game is in {video}")
-
-
-def _report(spec: PolicySpec, game: GameSpec, games: list[Game], settings: EvalSettings) -> dict[str, Any]:
-    scores = [played.score for played in games]
-    return {
-        "game": game.name,
-        "games": len(games),
-        "mean": statistics.fmean(scores),
-        "interval": mean_interval(scores),
-        "human_normalized": human_normalized(game.name, statistics.fmean(scores)),
-        "scores": scores,
-        "steps": [len(played.actions) for played in games],
-        "capped": [played.capped for played in games],
-        "greedy": settings.greedy,
-        "seed": settings.seed,
-        "sticky": game.sticky,
-        "max_frames": game.max_frames,
-        "policy": spec.to_dict(),
-    }
-
-
-def _text(report: Mapping[str, Any]) -> str:
-    marked = (f"{score:.10g}{'*' * capped}" for score, capped in zip(report["scores"], report["capped"], strict=True))
-    lines = [f"scores: {' '.join(marked)}"]
-    if capped := sum(report["capped"]):
-        lines.append(f"* cut off at the frame cap: {capped} of {report['games']}")
-    interval = " (95% interval {:,.2f} to {:,.2f})".format(*report["interval"]) if report["interval"] else ""
-    lines.append(f"mean: {report['mean']:,.2f}{interval}, {'greedy' if report['greedy'] else 'sampled'} actions")
-    if report["human_normalized"] is not None:
-        lines.append(f"human-normalised: {report['human_normalized']:.0%}")
-    return "\n".join(lines)
+    with registered(stand_in, make_env) if make_env else contextlib.nullcontext():
+        evaluation = wait_for(play())
+        if before_video:
+            before_video(evaluation)
+        if video:
+            write_video(video, playable(evaluation.game), evaluation.games[0])
+    return evaluation

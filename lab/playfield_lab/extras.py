@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from playfield.errors import PlayfieldError
 
 _MODULES = {
-    "train": ("torch", "tensorboard"),
+    "train": ("torch", "tensorboard", "cloudpickle"),
     "ray": ("ray", "trustme"),
     "report": ("jinja2", "matplotlib", "scipy"),
 }

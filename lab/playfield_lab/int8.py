@@ -1,24 +1,19 @@
-"""`playfield export --int8`: calibrate on the policy's own play, then compare the two on the same games."""
+"""An int8 policy that can be trusted: calibrate on the policy's own play, then compare the two on the same games."""
 
 import logging
 import statistics
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import uvloop
 
 from playfield.data.images import Pixels
 from playfield.errors import PlayfieldError
-from playfield.settings import build
-from playfield_cli.settings import Quantizing
 from playfield_env_client.evaluation import play_games
-from playfield_env_client.gym_games import import_module
-from playfield_env_client.scores import mean_interval
+from playfield_env_client.scores import format_score, mean_interval
 from playfield_env_client.settings import EvalSettings
-from playfield_lab.evaluation import serving
+from playfield_lab.evaluation import serving, wait_for
 from playfield_policy_server.convert.quantize import agreement, quantize
 from playfield_policy_server.inference.model import Model, load_model
 
@@ -50,9 +45,9 @@ def clearly_worse(before: list[float], after: list[float]) -> bool:
     return big and interval is not None and interval[1] < 0
 
 
-def checked_int8(data: bytes, model: Model, values: Mapping[str, Any]) -> bytes:
-    import_module(values.get("import_"))
-    settings = EvalSettings(games=build(Quantizing, values).games)
+def checked_int8(data: bytes, model: Model, games: int) -> tuple[bytes, str]:
+    """The int8 file, and how it compares."""
+    settings = EvalSettings(games=games)
 
     async def scores(policy: bytes, watch: Callable[[Pixels], None] | None = None) -> list[float]:
         with tempfile.TemporaryDirectory() as folder:
@@ -61,19 +56,18 @@ def checked_int8(data: bytes, model: Model, values: Mapping[str, Any]) -> bytes:
                 return [game.score for game in await play_games(client, model.spec.game, settings, watch)]
 
     sample = _Reservoir()
-    before = uvloop.run(scores(data, sample.offer))
+    before = wait_for(scores(data, sample.offer))
     observations = np.array(sample.kept)
     # onnxruntime's quantiser logs advice on the root logger.
     logging.getLogger().setLevel(logging.ERROR)
     small = quantize(data, observations[::2])
     agreed = agreement(model, load_model(small), observations[1::2])
-    after = uvloop.run(scores(small))
+    after = wait_for(scores(small))
     findings = (
         f"same greedy action on {agreed.greedy:.1%} of held-out observations, {agreed.overlap:.1%} of probability "
-        f"in common; mean score {statistics.fmean(after):,.2f} against {statistics.fmean(before):,.2f} "
-        f"over {len(after)} games"
+        f"in common; mean score {format_score(statistics.fmean(after), 2)} against "
+        f"{format_score(statistics.fmean(before), 2)} over {len(after)} games"
     )
     if agreed.overlap < _LEAST_OVERLAP or clearly_worse(before, after):
         raise PlayfieldError(f"the int8 policy is clearly worse, so it was not written: {findings}")
-    print(f"int8 against the original: {findings}")
-    return small
+    return small, findings

@@ -1,15 +1,25 @@
+import dataclasses
 import json
+import os
+import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import av
 import numpy as np
 import pytest
 
+from playfield import PlayfieldError, PolicyClient
+from playfield.spec import NOT_ATARI, Action
+from playfield_lab import api
 from playfield_lab.int8 import clearly_worse
 from playfield_policy_server.inference.model import load_model
 from tests.support.policies import always, game, observations
-from tests.support.processes import PONG, refusal, run
+from tests.support.processes import PONG, refusal, run, wait_for
+from tests.support.toys import SMALL, Delay
+
+pytestmark = pytest.mark.slow
 
 PLAIN = """
 import sys, ale_py.vector_env, onnxruntime
@@ -54,6 +64,38 @@ def test_a_policy_that_does_nothing_finishes_and_its_games_are_marked(tmp_path):
     (tmp_path / "idle.onnx").write_bytes(always(0, game("breakout")))
     output = run("eval", tmp_path / "idle.onnx", "--games=2", "--max-frames=2000").stdout
     assert "scores: 0* 0*\n* cut off at the frame cap: 2 of 2" in output
+    assert "human" not in output
+
+
+def test_a_game_that_ends_itself_is_not_called_capped_and_a_small_score_shows(tmp_path):
+    for toy, expected in {"Annuity": "scores: 0.5 0.5\nmean", "TinyToll": "mean: -0.0003 "}.items():
+        (tmp_path / "toy.onnx").write_bytes(always(1, game(f"tests.support.toys:{toy}-v0", **SMALL, **NOT_ATARI)))
+        assert expected in run("eval", tmp_path / "toy.onnx", "--games=2", "--import=tests.support.toys").stdout
+
+
+def test_scores_are_of_one_revision_whatever_the_server_goes_on_to(playfield, tmp_path):
+    spec, folder = game("tests.support.toys:Delay-v0", **SMALL, **NOT_ATARI), tmp_path / "delay"
+    folder.mkdir()
+    (folder / "1.onnx").write_bytes(always(0, spec))
+    address = playfield.serve(tmp_path, "--poll-seconds=0.02").address
+
+    def evaluate_across(change):
+        """The change is made, and served, as the first game begins."""
+        changes = [change]
+
+        def make():
+            with PolicyClient(address) as client:
+                while changes:
+                    before = client.spec().version
+                    changes.pop()()
+                    wait_for(lambda before=before: client.spec().version != before)
+            return Delay()
+
+        return api.evaluate(address, env=make, games=3)
+
+    assert evaluate_across(lambda: (folder / "2.onnx").write_bytes(always(1, spec, update=2))).scores == [0.3] * 3
+    with pytest.raises(PlayfieldError, match="changed during the evaluation"):
+        evaluate_across(lambda: (folder / "2.onnx").unlink())
 
 
 @pytest.mark.parametrize(("name", "size"), [("game.gif", (210, 160)), ("new folder/game.MP4", (420, 320))])
@@ -71,6 +113,36 @@ def test_mistakes(tmp_path):
     assert "either" in refusal("eval")
     assert "not a run directory" in refusal("export", tmp_path, "--out", tmp_path / "x.onnx")
     assert "would overwrite" in refusal("export", PONG, "--out", PONG)
+    assert "cannot end in .pt" in refusal("export", PONG, "--out", tmp_path / "b.pt")
+
+
+def test_out_follows_a_link_keeps_a_mode_and_writes_into_a_pipe(tmp_path):
+    (tmp_path / "small.onnx").write_bytes(policy := always(0))
+    real, link, pipe = (tmp_path / name for name in ("real.onnx", "link.onnx", "pipe"))
+    real.touch(0o600)
+    link.symlink_to(real.name)
+    os.mkfifo(pipe)
+    with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        for out in (link, pipe):
+            run("export", tmp_path / "small.onnx", "--out", out)
+        assert reader.read() == real.read_bytes() == policy
+    assert (link.is_symlink(), pipe.is_fifo(), real.stat().st_mode & 0o777) == (True, True, 0o600)
+
+
+def test_names_reach_the_terminal_and_the_log_as_text(playfield, tmp_path):
+    path = tmp_path / "a\nplayfield: error: forged.onnx"
+    path.write_bytes(always(0, dataclasses.replace(game(), actions=(Action("\x1b[2J"), Action("b")))))
+    assert "\x1b" not in run("inspect", path).stdout
+    assert "a\\nplayfield" in refusal("export", path, "--out", path)
+
+
+@pytest.mark.parametrize("library", ["onnxruntime_pybind11_state", "onnx_cpp2py_export"])
+def test_ctrl_c_during_an_import_is_quiet(playfield, library):
+    process = playfield("eval", PONG, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    while library not in Path(f"/proc/{process.popen.pid}/maps").read_text():
+        assert process.popen.poll() is None
+    process.signal(signal.SIGINT)
+    assert (process.wait(), process.output) == (130, "")
 
 
 def test_int8_plays_like_the_original_whatever_its_batch_mates(tmp_path):
@@ -85,10 +157,11 @@ def test_int8_plays_like_the_original_whatever_its_batch_mates(tmp_path):
 
 
 def test_a_clearly_worse_int8_policy_is_not_written(tmp_path, monkeypatch, capsys):
-    from playfield_cli import int8, main
+    from playfield_cli import main
+    from playfield_lab import int8
 
     monkeypatch.setattr(int8, "quantize", lambda data, observations: always(0, load_model(data).spec.game))
-    assert main.main(["export", str(PONG), "--int8", "--games=4", "--out", str(tmp_path / "small.onnx")]) == 2
+    assert main.run(["export", str(PONG), "--int8", "--games=4", "--out", str(tmp_path / "small.onnx")]) == 2
     assert "clearly worse" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
     assert clearly_worse([20, 21, 19, 20], [10, 12, 15, 9])

@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from playfield_cli.main import main
+from playfield.spec import NOT_ATARI
+from playfield_cli.main import run as main
 from playfield_lab.report.estimates import contrast, interquartile_mean
-from playfield_lab.study.record import Trial, write_trials
+from playfield_lab.study.record import Manifest, Trial, write_manifest
 from playfield_trainer.config.resolve import new_config
 
 NAME = '=1+1 <script>alert("$x^$")</script>'
@@ -64,7 +65,8 @@ def test_a_studys_effects_and_interaction_with_names_kept_as_text(tmp_path):
                 scores = [-20] * 10 + [gain + seed / 10] * 20
                 write_run(tmp_path / "study" / trials[-1].folder, scores, game=game, seed=seed, epochs=index + 1)
     write_run(tmp_path / "study" / "short", [99] * 5, finished=False, seed=3, epochs=1)
-    write_trials(tmp_path / "study", [*trials, Trial("short", "pong", "base", (), 3), Trial("no", "pong", "b", (), 3)])
+    trials += [Trial("short", "pong", "base", (), 3), Trial("no", "pong", "b", (), 3)]
+    write_manifest(tmp_path / "study", Manifest(trials))
 
     tables = report(tmp_path, tmp_path / "study")
     effects = {(row["kind"], row["variant"], row["game"]): row for row in tables["effects"]}
@@ -105,10 +107,46 @@ def test_loose_runs_are_compared_at_equal_frames_despite_a_cut_log(tmp_path):
     assert [row["verdict"] for row in tables["effects"]] == ["one seed cannot tell"]
 
 
+def test_a_copy_and_a_short_run_are_not_seeds_and_move_no_score(tmp_path):
+    write_run(tmp_path / "runs" / "a smoke run of another variant", [0] * 2, steps=200, epochs=5)
+    for name, settings in {"b": {}, "c": {"gamma": 0.9}}.items():
+        for copy in ("", " copy"):
+            write_run(tmp_path / "runs" / (name + copy), range(40), steps=4000, **settings)
+    write_run(tmp_path / "runs" / "d", range(30), steps=3000, seed=1)
+    tables = report(tmp_path, tmp_path / "runs")
+    assert [(row["seeds"], row["frames"], row["score"]) for row in tables["scores"]] == [("1", "16000", "29.5")] * 2
+    assert [row["verdict"] for row in tables["effects"]] == ["one seed cannot tell"]
+    reasons = [" ".join(row["left_out_because"].split()[:2]) for row in tables["runs"]]
+    assert reasons == ["much shorter", "", "a repeat", "", "a repeat", "another length"]
+
+
+def test_variants_that_annealed_over_other_lengths_get_no_verdict(tmp_path):
+    for seed in range(3):
+        write_run(tmp_path / "runs" / f"a{seed}", [seed] * 30, seed=seed, steps=3000)
+        write_run(tmp_path / "runs" / f"b{seed}", [50 + seed] * 40, seed=seed, steps=4000, epochs=1)
+    assert [row["verdict"] for row in report(tmp_path, tmp_path / "runs")["effects"]] == ["the schedules differ"]
+
+
+def test_runs_of_two_recipes_are_one_variant_only_where_they_are_alike(tmp_path):
+    for seed, recipe in enumerate(["0.1.0", "0.2.0"]):
+        for preset in ("fast", "reference"):
+            write_run(tmp_path / "runs" / f"{preset}-{seed}", [1] * 5, seed=seed, recipe=recipe, preset=preset)
+    names = [row["variant"] for row in report(tmp_path, tmp_path / "runs")["runs"]]
+    assert names[:3] == ["ppo", "ppo", "ppo reference"]
+    assert "value_coef = 0.25" in names[3]
+
+
+def test_a_short_frame_cap_has_no_human_score_and_a_small_score_is_not_zero(tmp_path):
+    write_run(tmp_path / "run", [0.0005] * 5, game="skiing", max_frames=400)
+    tables = report(tmp_path, tmp_path / "run")
+    assert (tables["scores"][0]["human_normalized"], tables["aggregates"]) == ("", [])
+    assert "<td>0.0005</td>" in (tmp_path / "out.html").read_text()
+
+
 def test_a_games_own_defaults_are_not_a_variant(tmp_path):
     write_run(tmp_path / "runs" / "a", [1] * 5)
-    write_run(tmp_path / "runs" / "b", [1] * 5, game="toys:Maze-v0", action_repeat=1, noop_max=0)
-    write_run(tmp_path / "runs" / "c", [1] * 5, game="catch", actions="left,right", action_repeat=1, noop_max=0)
+    write_run(tmp_path / "runs" / "b", [1] * 5, game="toys:Maze-v0", **NOT_ATARI, color=True)
+    write_run(tmp_path / "runs" / "c", [1] * 5, game="catch", actions="left,right", **NOT_ATARI, color=True)
     assert [row["variant"] for row in report(tmp_path, tmp_path / "runs")["runs"]] == ["ppo"] * 3
 
 

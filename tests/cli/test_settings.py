@@ -1,9 +1,15 @@
+import json
+import re
+
 import pytest
 
 from playfield.errors import InvalidArgument
 from playfield_cli.arguments import parse_command_line
 from playfield_cli.commands import COMMANDS
 from playfield_lab.launch.plan import plan_run
+from playfield_trainer.run.checkpoints import Checkpoint, save_checkpoint
+from playfield_trainer.run.progress import Progress
+from playfield_trainer.run.stored import Run
 from tests.support.processes import refusal, run
 
 
@@ -21,12 +27,19 @@ def plan(*arguments):
     [
         ("", "name a game"),
         ("pong --step 5", "unknown option --step; did you mean '--steps'"),
+        ("pong --render", "unknown option --render; see `playfield train --help`"),
+        ("pong --wandb", "unknown option --wandb; see"),
+        ("pong --lr 0.1", "did you mean '--learning-rate'"),
+        ("pong --n_steps 128", "did you mean '--rollout-steps'"),
+        ("pong --total-timesteps 5", "did you mean '--steps'"),
+        ("pong --weight-decay 0.1", "not used without --optimizer adamw"),
+        ("pong --network resnet", "one of small, nature, impala, or module:Class, not 'resnet'$"),
         ("pong --steps many", "steps must be a whole number from 1 to .*, not 'many'"),
         ("pong --steps 1.5", "steps must be a whole number"),
         ("pong --steps 1e999999999", "steps must be a whole number"),
         ("pong --gamma 1.1", "gamma must be a number from 0 to 1, not '1.1'"),
         ("pong --learning-rate nan", "learning_rate must be"),
-        ("pong --algo pop", "one of ppo, a2c, a3c, pg, dqn, not 'pop'; did you mean 'ppo'"),
+        ("pong --algo pop", "one of ppo, a2c, a3c, pg, dqn, or module:Class, not 'pop'; did you mean 'ppo'"),
         ("pong --seed", "expected one argument"),
         ("pong --algo a2c --clip 0.1", "clip is not used by a2c"),
         ("pong --algo pg --gae-lambda 0.5", "gae_lambda is not used by pg"),
@@ -81,6 +94,8 @@ def test_a_file_saved_on_windows_and_flags_that_override_it(tmp_path):
     ("text", "complaint"),
     [
         (b"gama = 0.9", "run.toml: unknown setting 'gama'; did you mean 'gamma'"),
+        (b"n_steps = 128", "did you mean 'rollout_steps'"),
+        (b"wandb = true", "unknown setting 'wandb'$"),
         (b"[ppo]\nclip = 0.1", "top level"),
         (b"steps = true", "steps must be a whole number"),
         (b"steps = ", "run.toml: Invalid value"),
@@ -111,5 +126,68 @@ def test_mistakes_get_one_line_and_leave_nothing_behind(tmp_path):
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_help(command):
-    assert run(command, "--help").stdout.startswith(f"usage: playfield {command}")
+def test_help_begins_with_an_example_that_parses(command, capsys):
+    with pytest.raises(SystemExit):
+        parse_command_line([command, "--help"])
+    text = capsys.readouterr().out
+    assert text.startswith(f"usage: playfield {command}")
+    example = re.search(r"For example:\n\n  playfield (.*)", text[:400])[1]
+    assert parse_command_line(example.split())[0] is COMMANDS[command]
+
+
+def test_games_are_listed():
+    listed = json.loads(run("games", "--json").stdout)
+    assert (len(listed), listed["pong"]) == (104, {"random": -20.7, "human": 14.6})
+    assert re.search(r"(?m)^pong +-20.7 +14.6$", run("games").stdout)
+
+
+def begin(*arguments, steps=0):
+    """Stores a run as its trainer would."""
+    config, path = plan(*arguments)
+    path.mkdir(parents=True)
+    (path / "run.json").write_text("{}")
+    (path / "config.toml").write_text(config.to_toml())
+    save_checkpoint(path, Checkpoint(Progress(steps), config.values(), b"", {}))
+    return path
+
+
+def test_a_setting_that_is_left_out_keeps_its_stored_value():
+    begin("pong", "--sticky=0.25", "--target-score=18", "--gamma=0.9")
+    resumed = plan("pong").config
+    assert (resumed.game.sticky, resumed.run.target_score, resumed.learn.gamma) == (0.25, 18, 0.9)
+    begin("catch", "--actions=left,right")
+    assert plan("catch").config.run.actions == "left,right"
+
+
+def test_a_changed_learning_setting_gets_a_folder_of_its_own_and_finds_it_again():
+    changes = [[], ["--gamma=0.9", "--epochs=1"], ["--gamma=0.9"], ["--sticky=0.25"]]
+    paths = [begin("pong", *change) for change in changes]
+    assert [path.name for path in paths] == ["pong-ppo-0", "pong-ppo-0-2", "pong-ppo-0-3", "pong-ppo-0-4"]
+    assert [plan("pong", *change, "--steps=2M").path for change in changes] == paths
+    assert plan("Pong-v5").path == paths[3]
+    with pytest.raises(InvalidArgument, match=r"gamma = 0.99, not 0.9\. To start another"):
+        plan("pong", "--gamma=0.9", "--run-dir", paths[0])
+
+
+def test_an_edited_config_never_changes_its_run():
+    path = begin("pong")
+    (path / "config.toml").write_text((path / "config.toml").read_text().replace("gamma = 0.99", "gamma = 0.5"))
+    assert plan("--config", path / "config.toml").path != path
+    assert Run(path).config.learn.gamma == 0.99
+    with pytest.raises(InvalidArgument, match=r"was edited: the run was trained with gamma = 0.99, not 0.5"):
+        plan("pong")
+
+
+def test_an_unfinished_run_cannot_end_behind_where_it_is():
+    begin("pong", steps=5000)
+    assert plan("pong", "--steps=6000").config.run.steps == 6000
+    with pytest.raises(InvalidArgument, match="already at step 5,000, so it cannot end at 1,000"):
+        plan("pong", "--steps=1000")
+
+
+def test_a_stored_run_does_not_choose_code_to_import():
+    path = begin("pong", "--network=mynets:Wide")
+    assert plan("pong").path != path
+    assert plan("pong", "--network=mynets:Wide").path == path
+    with pytest.raises(InvalidArgument, match="if you trust it, pass --network mynets:Wide"):
+        plan("pong", "--run-dir", path)

@@ -3,15 +3,18 @@ import json
 import re
 import signal
 import subprocess
+import unicodedata
 from types import SimpleNamespace
 
 import pytest
 
-from playfield.errors import InvalidArgument
-from playfield_lab.study import command as study_command
+from playfield.errors import InvalidArgument, PlayfieldError
+from playfield_lab.launch.child import Stop
+from playfield_lab.study import runner
 from playfield_lab.study.job import State
 from playfield_lab.study.plan import plan_study
-from tests.support.processes import ROOT, refusal, run, summary, wait_for
+from playfield_lab.study.record import write_manifest
+from tests.support.processes import ROOT, refusal, rows, run, summary, wait_for
 from tests.support.toys import MATCH, toy_study
 
 STUDY = """\
@@ -35,7 +38,7 @@ def plan(tmp_path, text, encoding="utf-8"):
 
 
 def test_variants_get_equal_frames_and_equal_lag(tmp_path):
-    configs = plan(tmp_path, STUDY).configs
+    configs = {trial: task.config for trial, task in plan(tmp_path, STUDY).tasks.items()}
     variants = list(dict.fromkeys(trial.variant for trial in configs))
     assert variants == ["ppo", "a3c", "repeat 2", "repeat 8", "rnd", "repeat 2 + rnd", "repeat 8 + rnd"]
     assert len(configs) == 2 * 2 * 7
@@ -78,9 +81,10 @@ def test_a_mistake_is_named(tmp_path, old, new, message):
 
 @pytest.mark.parametrize(("name", "runs"), [("ablation", 84), ("scoreboard", 12), ("atari57", 57)])
 def test_the_shipped_studies_are_sound(tmp_path, name, runs):
-    assert len(plan_study(ROOT / "studies" / f"{name}.toml", tmp_path).configs) == runs
+    assert len(plan_study(ROOT / "studies" / f"{name}.toml", tmp_path).tasks) == runs
 
 
+@pytest.mark.slow
 def test_a_study_resumes_passes_a_failure_and_reports(playfield, tmp_path):
     variants = {"diverges": {"learning_rate": 1, "value_coef": 1e300}, "no learning": {"learning_rate": 0}}
     path, folder = toy_study(tmp_path, frames=12_000, eval_games=8, variants=variants), tmp_path / "runs"
@@ -114,7 +118,7 @@ def test_a_study_resumes_passes_a_failure_and_reports(playfield, tmp_path):
     assert f"{idles} holds a run with learning_rate = 0.0, not 0.1" in refusal(*command)
 
 
-def test_time_left_goes_by_the_pace_of_play_and_not_of_starting(tmp_path, monkeypatch, capsys):
+def test_time_left_goes_by_the_pace_of_play_and_not_of_starting(tmp_path, monkeypatch):
     clock = SimpleNamespace(now=0)
 
     def poll():
@@ -123,13 +127,53 @@ def test_time_left_goes_by_the_pace_of_play_and_not_of_starting(tmp_path, monkey
         steps = 10 * (clock.now - 60)
         return State(steps, done=steps == 1000)
 
-    monkeypatch.setattr(study_command, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    monkeypatch.setattr(study_command, "catch_interrupts", lambda: SimpleNamespace(wait=lambda _: False))
-    runs = study_command._Runs(plan(tmp_path, 'games = ["pong"]\nframes = 4000'), tmp_path)
-    runs.run(lambda *_: SimpleNamespace(poll=poll), 1)
-    assert re.findall(r"about (\S+) left", capsys.readouterr().out) == ["0:01:15", "0:00:50", "0:00:25"]
+    monkeypatch.setattr(runner, "time", SimpleNamespace(monotonic=lambda: clock.now, sleep=lambda _: None))
+    runs = runner.Runner(plan(tmp_path, 'games = ["pong"]\nframes = 4000'), tmp_path)
+    engine = runner.Engine(lambda *_: SimpleNamespace(poll=poll), lambda *_: None, 1)
+    assert [runs.seconds_left for _ in runs.keep_full(engine, Stop())] == [None, 75, 50, 25, None]
 
 
+@pytest.mark.slow
+def test_a_study_that_is_made_longer_gives_old_and_new_runs_one_schedule(tmp_path):
+    command = ["study", toy_study(tmp_path, frames=1024), "--run-dir", tmp_path / "runs", "--jobs=2"]
+    run(*command)
+    toy_study(tmp_path, frames=3072, variants={"same": {"gamma": 0.99}})
+    run(*command)
+    old, new = ([row["learning_rate"] for row in rows(path)] for path in tmp_path.glob("runs/*/metrics.jsonl"))
+    assert old == new == pytest.approx([0.0015, 0.001, 0.0005])
+    toy_study(tmp_path, frames=2048)
+    assert "cannot be made shorter" in refusal(*command)
+    toy_study(tmp_path, frames=3072, variants={"same": {"envs": 4}})
+    assert "holds a run with envs = 0, not 4" in refusal(*command)
+
+
+def test_a_study_goes_on_with_the_recipe_that_it_began_with(tmp_path):
+    text = 'games = ["pong"]\n[settings]\npreset = "reference"'
+    begun = plan(tmp_path, text)
+    (tmp_path / "runs").mkdir()
+    write_manifest(tmp_path / "runs", begun.manifest._replace(recipe="0.1.0"))
+    weights = [
+        next(iter(study.tasks.values())).config.values()["value_coef"] for study in (begun, plan(tmp_path, text))
+    ]
+    assert weights == [0.25, 0.5]
+
+
+def test_names_beyond_ascii_work_in_any_locale_and_in_either_unicode_form(tmp_path):
+    text = 'games = ["pong"]\n[variants]\n"café" = { epochs = 1 }\n"学习" = { epochs = 3 }\n"探索" = { epochs = 4 }'
+    assert plan(tmp_path, unicodedata.normalize("NFD", text)) == plan(tmp_path, text)
+    ascii_locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    listed = run("study", tmp_path / "study.toml", "--check", cwd=tmp_path, env=ascii_locale).stdout
+    assert re.search(r"pong-cafe-\w+-0: caf\\xe9", listed)
+
+
+def test_a_folder_with_another_study_json_is_not_taken_over(tmp_path):
+    (tmp_path / "runs").mkdir()
+    (tmp_path / "runs" / "study.json").write_text('{"title": "mine"}')
+    with pytest.raises(PlayfieldError, match="not a Playfield study's"):
+        plan(tmp_path, STUDY)
+
+
+@pytest.mark.slow
 def test_no_run_outlives_a_killed_study(playfield, tmp_path):
     study = playfield("study", toy_study(tmp_path, frames=10**9), "--run-dir", tmp_path)
     wait_for(lambda: summary(tmp_path / "match-v0-baseline-0")["steps"] > 0)

@@ -13,21 +13,10 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from playfield_trainer.run.checkpoints import load_checkpoint
-from tests.support.processes import PLAYFIELD, ROOT, TOY, refusal, rows, run, summary, wait_for
+from tests.support.processes import PLAYFIELD, ROOT, TOY, alive, flags, refusal, rows, run, summary, wait_for
+from tests.support.toys import QUICK
 
-QUICK = {
-    "ppo": [],
-    "ppo --rnd": [],
-    "a2c": [],
-    "a3c": [],
-    "pg": ["--rollout-steps=16", "--batch-rollouts=16"],
-    "dqn": ["--replay-start=500", "--epsilon-steps=2000", "--target-interval=500", "--n-step=1"],
-}
-
-
-def alive(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
-    return state and not state.startswith("Z")
+pytestmark = pytest.mark.slow
 
 
 def files(folder):
@@ -46,14 +35,14 @@ def copy(finished, tmp_path):
     return shutil.copytree(finished, tmp_path / "copy")
 
 
-@pytest.mark.parametrize("algo", QUICK)
+@pytest.mark.parametrize("algo", ["ppo", "ppo --rnd", "a2c", "a3c", "pg", "dqn"])
 def test_every_algorithm_learns_exports_and_evaluates(algo, tmp_path):
     run(
         "train",
         *TOY,
         "--algo",
         *algo.split(),
-        *QUICK[algo],
+        *flags(QUICK.get(algo, {})),
         "--target-score=7.5",
         "--steps=100k",
         "--run-dir",
@@ -81,6 +70,11 @@ def test_the_run_directory(finished):
         3072,
         4096,
     ]
+    assert {game["episode_length"] for game in games} == {8}
+    assert sorted(path.name for path in (finished / "policies").iterdir()) == [
+        f"{steps}.onnx" for steps in (1024, 2048, 3072, 4096)
+    ]
+    assert json.loads(run("inspect", finished / "best.onnx", "--json").stdout)["steps"] == facts["best_steps"]
     assert json.loads(run("inspect", finished / "policy.onnx", "--json").stdout)["steps"] == 4096
 
 
@@ -90,7 +84,7 @@ def test_a_synchronous_run_repeats_exactly_from_its_own_config(finished, tmp_pat
 
 
 def test_a_finished_run_is_left_alone_and_changes_are_refused(copy):
-    kept = {path: data for path, data in files(copy).items() if path.name != "summary.json"}
+    kept = files(copy)
     assert "already finished" in run("train", *TOY, "--steps=4096", "--run-dir", copy).stdout
     assert re.search("game = tests.support.toys:Match-v0, not pong", refusal("train", "pong", "--run-dir", copy))
     assert "gamma = 0.99, not 0.5" in refusal("train", *TOY, "--gamma=0.5", "--run-dir", copy)
@@ -129,10 +123,45 @@ def test_a_corrupt_checkpoint_falls_back_and_never_starts_afresh(copy):
     assert "lost its checkpoints" in refusal("train", *TOY, "--run-dir", copy)
 
 
-def test_a_directory_that_is_not_a_run_is_not_overwritten(tmp_path):
-    (tmp_path / "policy.onnx").write_text("precious")
+@pytest.mark.parametrize("name", ["policy.onnx", "config.toml", "best.onnx", "run.json"])
+def test_a_directory_that_is_not_a_run_is_not_overwritten(tmp_path, name):
+    (tmp_path / name).write_text("{}")
     assert "is not a run" in refusal("train", *TOY, "--run-dir", tmp_path)
-    assert (tmp_path / "policy.onnx").read_text() == "precious"
+    assert files(tmp_path) == {tmp_path / name: b"{}"}
+
+
+def test_a_checkpoint_that_the_user_kept_is_left_alone_and_a_copy_goes_its_own_way(finished, copy):
+    kept = shutil.copy(min((copy / "checkpoints").iterdir()), copy / "checkpoints" / "step-best.npz")
+    assert "resuming from step 4,096" in run("train", *TOY, "--steps=5120", "--run-dir", copy).stdout
+    assert kept.exists()
+    assert not list(copy.rglob("*.corrupt"))
+    assert len({json.loads((folder / "run.json").read_text())["run"] for folder in (finished, copy)}) == 2
+
+
+def test_a_run_that_reached_its_target_stays_finished_until_it_is_made_longer(tmp_path):
+    command = ["train", *TOY, "--run-dir", tmp_path]
+    run(*command, "--target-score=1", "--steps=3072")
+    assert "a higher --target-score extends" in run(*command).stdout
+    assert summary(tmp_path)["steps"] == 1024
+    run(*command, "--steps=4096")
+    assert summary(tmp_path)["steps"] == 4096
+
+
+def test_dqn_learns_in_a_short_run_and_keeps_its_replay_over_a_resume(tmp_path):
+    command = ["train", *TOY, "--algo=dqn", "--run-dir", tmp_path]
+    assert "learning starts at 1,024 steps of replay" in run(*command, "--steps=2048").stdout
+    assert "learning starts at 1,536 steps of replay" in run(*command, "--steps=3072").stdout
+    assert ["loss" in row for row in rows(tmp_path / "metrics.jsonl")] == [True] * 3
+
+
+def test_weights_that_a_server_would_refuse_stop_the_run_and_are_never_stored(tmp_path):
+    wild = {"algo": "a2c", "network": "nature", "learning_rate": 1, "max_grad_norm": 0, "square_decay": 0}
+    wild |= {"optimizer": "centered-rmsprop", "optimizer_epsilon": 1e-12, "steps": 256}
+    raw = ["--no-whiten", "--no-scale-rewards"]
+    assert "diverged" in refusal(
+        "train", "tests.support.toys:HugeGamble-v0", *TOY[1:], *flags(wild), *raw, "--run-dir", tmp_path
+    )
+    assert json.loads(run("inspect", tmp_path, "--json").stdout)["steps"] == 0
 
 
 def test_a_write_that_fails_loses_nothing(copy):

@@ -5,9 +5,14 @@ import signal
 import time
 import urllib.request
 
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
 from tests.support.chaos import train_in_chaos
 from tests.support.hosts import SpreadRun
 from tests.support.processes import TOY, free_address, rows, run, summary, wait_for
+
+pytestmark = pytest.mark.slow
 
 
 def advance(folder, steps=2000):
@@ -65,7 +70,13 @@ def test_clients_come_freeze_and_go_and_every_step_is_accounted_for(playfield, t
         )
     assert status["totals"]["learned"] == status["steps"] == sum(client["learned"] for client in status["clients"])
     text = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(trainer.http + "/metrics").read().decode()
-    totals = {name: float(count) for name, count in re.findall(r'playfield_steps\{outcome="(\w+)"\} (\S+)', text)}
-    assert totals.pop("sent") == sum(totals.values()) > 0
-    assert len(re.findall(r'playfield_client_steps\{client="\S+",outcome="sent"', text)) == 4
+    samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+
+    def total(name):
+        return sum(sample.value for sample in samples if sample.name == name)
+
+    assert total("playfield_steps_total") == total("playfield_client_steps_total") >= status["totals"]["learned"]
+    assert total("playfield_pending_steps") == total("playfield_client_pending_steps") <= 2048
+    assert "# TYPE playfield_steps_total counter" in text
+    assert 'outcome="sent"' not in text
     assert len(re.findall(r"playfield_slowest_stage\S+ 1.0", text)) == 1

@@ -70,7 +70,7 @@ def test_rollouts_rebuild_every_observation_and_score(stack, events):
         rollout = Rollout.decode(builder.finish(), spec, 6)
         frames = np.concatenate([rollout.frames, np.zeros_like(rollout.frames[:1])])
         np.testing.assert_array_equal(frames[np.array(rollout.stacks())], [acted_on, led_to])
-        assert rollout.scores == scores
+        assert [ending.score for ending in rollout.endings] == scores
         assert len(rollout.frames) == stack + 6 + part.count("truncated")
 
 

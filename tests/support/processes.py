@@ -15,7 +15,8 @@ from pathlib import Path
 
 import pytest
 
-from playfield_lab.launch.child import free_ports
+from playfield.rpc.ports import hold_port
+from playfield_trainer.run.stored import Run
 from tests.support.toys import MATCH, SMALL
 
 log = logging.getLogger(__name__)
@@ -23,11 +24,19 @@ log = logging.getLogger(__name__)
 ROOT = Path(__file__).parents[2]
 PONG = ROOT / "examples" / "policies" / "pong.onnx"
 PLAYFIELD = str(Path(sys.executable).with_name("playfield"))
-TOY = [MATCH, *(f"--{name.replace('_', '-')}={value}" for name, value in SMALL.items())]
+
+
+def flags(settings):
+    return [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
+
+
+TOY = [MATCH, *flags(SMALL), "--no-color"]
 
 
 def free_address():
-    return f"127.0.0.1:{free_ports(1)[0]}"
+    holder, address = hold_port("127.0.0.1")
+    holder.close()
+    return str(address)
 
 
 def wait_for(condition, seconds=60):
@@ -46,6 +55,11 @@ def needs(program):
     return path
 
 
+def alive(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
+    return state and not state.startswith("Z")
+
+
 def megabytes(pid):
     return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(pid)])) / 1024
 
@@ -56,9 +70,7 @@ def cpu_seconds(pid):
 
 
 def summary(run_dir):
-    with contextlib.suppress(FileNotFoundError):
-        return json.loads((run_dir / "summary.json").read_text())
-    return {"steps": -1, "score": None}
+    return Run(run_dir).summary or {"steps": -1, "score": None}
 
 
 def rows(path):

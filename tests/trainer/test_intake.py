@@ -1,5 +1,7 @@
 import asyncio
 import random
+import selectors
+from types import SimpleNamespace
 
 import pytest
 
@@ -17,7 +19,28 @@ def rollouts(count, update, ends=False):
     return [Rollout.decode(blank_rollout(game(**SMALL), 2, update, ends), game(**SMALL), 2)] * count
 
 
-async def simulate(max_lag, clients, updates):
+class VirtualClock(selectors.DefaultSelector):
+    """A loop with this selector never sleeps: its time jumps to the next timer."""
+
+    now = 0.0
+
+    def select(self, timeout=None):
+        self.now += timeout or 0
+        return super().select(0)
+
+
+def simulate(*arguments):
+    clock = VirtualClock()
+    with (
+        asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(clock)) as runner,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        runner.get_loop().time = lambda: clock.now
+        patch.setattr("playfield_trainer.service.intake.time", SimpleNamespace(monotonic=lambda: clock.now))
+        return runner.run(play_and_learn(*arguments))
+
+
+async def play_and_learn(max_lag, clients, updates):
     """`clients` are (group size, seconds a rollout). Returns the lags learned, the totals and the seconds taken."""
     intake, roster, lags = Intake(8, max_lag), Roster(Version("run", 1), 0), []
 
@@ -46,24 +69,24 @@ async def simulate(max_lag, clients, updates):
 @pytest.mark.parametrize("max_lag", [0, 1, 3])
 @pytest.mark.parametrize("sizes", [[8], [4, 4], [2] * 20, [4, 2, 1, 1]])
 def test_pacing_bounds_lag_without_waste(max_lag, sizes):
-    lags, totals, _ = asyncio.run(simulate(max_lag, [(size, 0) for size in sizes], 12))
+    lags, totals, _ = simulate(max_lag, [(size, 0) for size in sizes], 12)
     assert max(lags) == max_lag
     assert totals["stale"] == 0
     assert totals["sent"] == totals["learned"] + totals["pending"]
 
 
 def test_groups_that_do_not_fit_a_batch_still_make_progress():
-    lags, totals, _ = asyncio.run(simulate(0, [(5, 0), (5, 0)], 5))
+    lags, totals, _ = simulate(0, [(5, 0), (5, 0)], 5)
     assert set(lags) == {0}
     assert totals["sent"] == totals["learned"] + totals["pending"] + totals["stale"]
 
 
 @pytest.mark.parametrize("slow_seconds", [0.9, 3600])
 def test_a_slow_or_dead_client_holds_the_others_up_only_once(slow_seconds):
-    _, totals, seconds = asyncio.run(simulate(0, [(4, slow_seconds), (4, 0.005)], 100))
+    _, totals, seconds = simulate(0, [(4, slow_seconds), (4, 0.005)], 100)
     assert totals["learned"] == 100 * 8 * 2
     # Waiting out its permit at every update would take 50 s.
-    assert seconds < 20
+    assert seconds < 3
 
 
 def test_games_in_stale_rollouts_count_and_a_full_queue_pushes_back():
@@ -75,7 +98,8 @@ def test_games_in_stale_rollouts_count_and_a_full_queue_pushes_back():
         intake.deliver(client, 0, rollouts(2, 5))
         with pytest.raises(Unavailable, match="full"):
             intake.deliver(client, 0, rollouts(2, 5))
-        batch, scores = await intake.take()
+        batch, endings = await intake.take()
+        scores = [ending.score for ending in endings]
         assert ([rollout.updates[0] for rollout in batch], scores, client.steps["stale"]) == ([4, 4], [2, 2], 4)
 
     asyncio.run(check())

@@ -9,12 +9,14 @@ from torch import tensor
 from torch.testing import assert_close
 
 from playfield_trainer.algorithms import losses, returns
+from playfield_trainer.algorithms.rewards import RewardScale
 from playfield_trainer.algorithms.rnd import BonusScale
-from playfield_trainer.config.settings import LearnSettings
+from playfield_trainer.config.resolve import new_config
 from playfield_trainer.learning.optimizer import Optimizer
 from playfield_trainer.models.inputs import RunningMoments, interleave_anywhere, interleave_on_cpu
 
 seeds = st.integers(0, 2**31)
+SHAPES = {"matrix": (2, 2), "bias": (2,), "slow": (1, 2), "sometimes": (2, 1)}
 NEVER = tensor([False] * 3)
 
 
@@ -68,7 +70,13 @@ def test_losses_by_hand():
     assert_close(losses.clipped_surrogate_loss(ratios, advantages, 0.2), -tensor(1.2 + 0.5 - 3 - 1.6) / 4)
     assert_close(losses.clipped_surrogate_loss(ratios, advantages, 0), -tensor(1.5 + 0.5 - 3 - 1) / 4)
     assert_close(losses.policy_gradient_loss(tensor([-1.0, -2]), tensor([3.0, 1])), tensor(2.5))
-    assert_close(losses.entropy(tensor([[0.25] * 4]).log()), tensor(math.log(4)))
+    assert_close(
+        losses.log_probs_and_entropy(torch.ones(1, 4), tensor([2])), (tensor([-math.log(4)]), tensor(math.log(4)))
+    )
+    assert_close(
+        losses.clipped_value_loss(tensor([[3.0], [1]]), tensor([[0.0], [0]]), tensor([[4.0], [-1]]), 0.5),
+        tensor((3.5**2 + 4) / 2),
+    )
     assert_close(losses.value_loss(tensor([[1.0, 2], [0, 0]]), tensor([[0.0, 0], [3, 0]])), tensor(7.0))
 
 
@@ -106,23 +114,54 @@ def test_both_ways_of_stacking_agree(dtype, colours, stack):
     assert torch.equal(interleave_on_cpu(frames, stacks), interleave_anywhere(frames, stacks))
 
 
-def test_adam_equals_torchs():
-    ours, theirs = (tensor([1.0, -2], requires_grad=True) for _ in range(2))
-    optimizer, reference = (
-        Optimizer([ours], LearnSettings(max_grad_norm=0)),
-        torch.optim.Adam([theirs], 0.1, (0.9, 0.99), 1e-5),
-    )
-    for _ in range(5):
-        optimizer.descend(ours.pow(4).sum(), 0.1)
+@pytest.mark.parametrize("kind", ["adam", "adamw"])
+def test_adam_equals_torchs_with_groups_and_a_weight_that_gets_no_gradient(kind):
+    def weights():
+        return {name: torch.nn.Parameter(torch.full(shape, 0.7)) for name, shape in SHAPES.items()}
+
+    ours, theirs = weights(), weights()
+    decay = {"weight_decay": 0.3} if kind == "adamw" else {}
+    config = new_config({"optimizer": kind, "max_grad_norm": 0, **decay})
+    optimizer = Optimizer(ours, config, [{"params": [ours["slow"]], "rate_scale": 0.1}])
+    groups = [
+        {"params": [theirs["matrix"], theirs["sometimes"]], **decay},
+        {"params": [theirs["bias"]]},
+        {"params": [theirs["slow"]], "lr": 0.01, **decay},
+    ]
+    reference = torch.optim.AdamW(groups, 0.1, (0.9, 0.99), 1e-5, weight_decay=0)
+    for step in range(5):
+        used = [name for name in SHAPES if name != "sometimes" or step % 2]
+        optimizer.descend(sum(ours[name].pow(4).sum() for name in used), 0.1)
         reference.zero_grad()
-        theirs.pow(4).sum().backward()
+        sum(theirs[name].pow(4).sum() for name in used).backward()
         reference.step()
     assert_close(ours, theirs)
 
 
 @pytest.mark.parametrize(("kind", "variance"), [("rmsprop", 0.5 + 0.5 * 9), ("centered-rmsprop", 4.5 - 1.5**2)])
 def test_rmsprop_has_epsilon_inside_the_root(kind, variance):
-    weight = torch.zeros(1, requires_grad=True)
-    settings = LearnSettings(optimizer=kind, square_decay=0.5, optimizer_epsilon=1, max_grad_norm=3)
-    assert Optimizer([weight], settings).descend(5 * weight.sum(), 0.1) == 5
+    weight, unused = torch.nn.Parameter(torch.zeros(1)), torch.nn.Parameter(torch.zeros(1))
+    config = new_config({"optimizer": kind, "square_decay": 0.5, "optimizer_epsilon": 1, "max_grad_norm": 3})
+    assert Optimizer({"unused": unused, "weight": weight}, config).descend(5 * weight.sum(), 0.1) == 5
     assert_close(weight.detach(), tensor([-0.1 * 3 / math.sqrt(variance + 1)]))
+
+
+@given(seeds, st.floats(-30, 29))
+def test_the_reward_scale_follows_the_unit_of_reward(seed, exponent):
+    torch.manual_seed(seed)
+    plain, other, unit = RewardScale(), RewardScale(), 10**exponent
+    for _ in range(3):
+        rewards, discounts = torch.randn(6, 5), 0.9 * (torch.rand(6, 5) > 0.2)
+        plain.observe(rewards, discounts)
+        other.observe(rewards * unit, discounts)
+        assert plain.value >= rewards.abs().max()
+    assert other.value / unit == pytest.approx(plain.value, rel=1e-4)
+
+
+def test_the_reward_scale_by_hand():
+    scale = RewardScale()
+    scale.observe(torch.zeros(3, 1), torch.ones(3, 1))
+    assert scale.value == 1
+    # The sums are 2, 4, 6, and 2 again after an end.
+    scale.observe(torch.full((4, 1), 2.0), tensor([[1.0], [1], [0], [1]]))
+    assert scale.value == pytest.approx(math.sqrt((4 + 16 + 36 + 4) / 7))

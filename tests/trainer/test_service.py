@@ -12,6 +12,8 @@ from playfield.v1.trainer_pb2_grpc import TrainerServiceStub
 from tests.support.policies import blank_rollout
 from tests.support.processes import TOY, free_address, refusal, run, summary, wait_for
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def trainer(shared_playfield, tmp_path_factory):
@@ -92,7 +94,7 @@ def test_services_start_in_any_order_and_outlast_the_trainer(playfield, tmp_path
     wait_for(lambda: summary(tmp_path)["steps"] > 2000)
     assert "pass --import tests.support.toys" in run("env", "--trainer", at, "--policy", policy, status=2).stderr
     trainer.signal(signal.SIGTERM)
-    assert trainer.wait() == 0
+    assert trainer.wait() == 143
     steps = summary(tmp_path)["steps"]
 
     assert playfield(*command, f"--steps={steps + 8192}").wait() == 0

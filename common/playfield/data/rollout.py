@@ -1,5 +1,7 @@
 """Rollouts: built step by step where the game is played, checked and unpacked at the trainer."""
 
+import itertools
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -14,6 +16,8 @@ from playfield.v1 import trainer_pb2
 PROTOCOL = 1
 """The number that `JoinRequest.protocol` must carry."""
 
+_MOST_INFO, _LONGEST_INFO_NAME, _LARGEST_INFO = 32, 100, 1e30
+
 
 class Step(NamedTuple):
     update: int
@@ -26,8 +30,22 @@ class Step(NamedTuple):
     truncated: bool
 
 
+class Ending(NamedTuple):
+    """A whole game."""
+
+    score: float
+    steps: int
+    """0 if the client did not say."""
+    info: Mapping[str, float]
+
+
+def _loggable(info: Mapping[str, float]) -> dict[str, float]:
+    entries = ((name, value) for name, value in info.items() if abs(value) < _LARGEST_INFO and name.isprintable())
+    return {name[:_LONGEST_INFO_NAME]: value for name, value in itertools.islice(entries, _MOST_INFO)}
+
+
 # In the order of Step's fields.
-_COLUMNS = {
+COLUMNS = {
     "updates": np.uint64,
     "actions": np.int64,
     "log_probs": np.float32,
@@ -43,7 +61,7 @@ class RolloutBuilder:
     """Cuts one emulator's play into rollouts, and keeps its whole-game score across them."""
 
     def __init__(self, observation: Pixels) -> None:
-        self._score = 0.0
+        self._score, self._game_steps = 0.0, 0
         self._begin(observation)
 
     def __len__(self) -> int:
@@ -54,23 +72,27 @@ class RolloutBuilder:
         self._frames = list(observation.copy())
         self._steps: list[Step] = []
         self._scores: list[float] = []
+        self._facts: list[trainer_pb2.GameFacts] = []
 
-    def add(self, step: Step, frame: Pixels, observation: Pixels) -> None:
+    def add(self, step: Step, frame: Pixels, observation: Pixels, info: Mapping[str, float] | None = None) -> None:
         """`frame` is what the action led to. `observation` is the next to act on, in a new game if this one ended."""
         self._steps.append(step)
         self._score += step.reward
+        self._game_steps += 1
         if step.truncated:
             self._frames.append(frame.copy())
         if step.terminated or step.truncated:
             self._scores.append(self._score)
-            self._score = 0.0
+            self._facts.append(trainer_pb2.GameFacts(steps=self._game_steps, info=_loggable(info or {})))
+            self._score, self._game_steps = 0.0, 0
         self._frames.append(observation[-1].copy())
         self._observation = observation
 
     def finish(self) -> trainer_pb2.Rollout:
         """Returns the steps added so far, and starts the next rollout where this one ends."""
-        columns = dict(zip(_COLUMNS, zip(*self._steps, strict=True), strict=True))
-        message = trainer_pb2.Rollout(frames=encode_images(np.array(self._frames)), scores=self._scores, **columns)
+        columns = dict(zip(COLUMNS, zip(*self._steps, strict=True), strict=True))
+        frames = encode_images(np.array(self._frames))
+        message = trainer_pb2.Rollout(frames=frames, scores=self._scores, facts=self._facts, **columns)
         self.drop_steps()
         return message
 
@@ -91,12 +113,12 @@ class Rollout:
     life_lost: NDArray[np.bool_]
     terminated: NDArray[np.bool_]
     truncated: NDArray[np.bool_]
-    scores: list[float]
+    endings: list[Ending]
 
     @classmethod
     def decode(cls, message: trainer_pb2.Rollout, game: GameSpec, steps: int) -> Self:
         columns: dict[str, Any] = {}
-        for name, dtype in _COLUMNS.items():
+        for name, dtype in COLUMNS.items():
             values = getattr(message, name)
             if len(values) != steps:
                 raise InvalidArgument(f"{name}: expected {steps} entries, got {len(values)}")
@@ -121,12 +143,18 @@ class Rollout:
         ended = cut_off + np.count_nonzero(terminated)
         if len(scores) != ended:
             raise InvalidArgument(f"scores: expected {ended}, one for each game that ended, got {len(scores)}")
+        if len(message.facts) not in (0, ended):
+            raise InvalidArgument(f"facts: expected none or {ended}, got {len(message.facts)}")
         if message.frames.count != game.stack + steps + cut_off:
             raise InvalidArgument(
                 f"frames: expected {game.stack + steps + cut_off} (a stack of {game.stack}, {steps} steps and "
                 f"{cut_off} truncated games), got {message.frames.count}"
             )
-        return cls(decode_images(message.frames, game.frame_shape, "frames"), scores=scores.tolist(), **columns)
+        endings = [
+            Ending(score, facts.steps, _loggable(facts.info))
+            for score, facts in zip(scores.tolist(), message.facts or [trainer_pb2.GameFacts()] * ended, strict=True)
+        ]
+        return cls(decode_images(message.frames, game.frame_shape, "frames"), endings=endings, **columns)
 
     def stacks(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Positions in `frames`, each `[steps, stack]`: of the observations acted on, and of those that they led to.

@@ -54,6 +54,7 @@ class JoinResponse(_message.Message):
     FIRST_SEED_FIELD_NUMBER: _builtins.int
     SEED_COUNT_FIELD_NUMBER: _builtins.int
     ENVS_FIELD_NUMBER: _builtins.int
+    FINISHED_FIELD_NUMBER: _builtins.int
     client_id: _builtins.str
     rollout_steps: _builtins.int
     batch_rollouts: _builtins.int
@@ -63,6 +64,8 @@ class JoinResponse(_message.Message):
     seed_count: _builtins.int
     envs: _builtins.int
     """How many emulators to run, unless the client knows better."""
+    finished: _builtins.bool
+    """The run is over."""
     @_builtins.property
     def game(self) -> _spec_pb2.GameSpec: ...
     def __init__(
@@ -75,10 +78,11 @@ class JoinResponse(_message.Message):
         first_seed: _builtins.int = ...,
         seed_count: _builtins.int = ...,
         envs: _builtins.int = ...,
+        finished: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["game", b"game"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch_rollouts", b"batch_rollouts", "client_id", b"client_id", "envs", b"envs", "first_seed", b"first_seed", "game", b"game", "rollout_steps", b"rollout_steps", "seed_count", b"seed_count"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch_rollouts", b"batch_rollouts", "client_id", b"client_id", "envs", b"envs", "finished", b"finished", "first_seed", b"first_seed", "game", b"game", "rollout_steps", b"rollout_steps", "seed_count", b"seed_count"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -152,6 +156,7 @@ class Rollout(_message.Message):
     UPDATES_FIELD_NUMBER: _builtins.int
     SCORES_FIELD_NUMBER: _builtins.int
     VALUES_FIELD_NUMBER: _builtins.int
+    FACTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def frames(self) -> _spec_pb2.Images:
         """One image is one frame. First the stack that the first action was chosen on. Then, for each step: the final frame,
@@ -187,6 +192,10 @@ class Rollout(_message.Message):
     def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """One entry a step: ActResponse.values for the observation that was acted on."""
 
+    @_builtins.property
+    def facts(self) -> _containers.RepeatedCompositeFieldContainer[Global___GameFacts]:
+        """None, or one for each entry of `scores`."""
+
     def __init__(
         self,
         *,
@@ -200,14 +209,62 @@ class Rollout(_message.Message):
         updates: _abc.Iterable[_builtins.int] | None = ...,
         scores: _abc.Iterable[_builtins.float] | None = ...,
         values: _abc.Iterable[_builtins.float] | None = ...,
+        facts: _abc.Iterable[Global___GameFacts] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["frames", b"frames"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actions", b"actions", "frames", b"frames", "life_lost", b"life_lost", "log_probs", b"log_probs", "rewards", b"rewards", "scores", b"scores", "terminated", b"terminated", "truncated", b"truncated", "updates", b"updates", "values", b"values"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actions", b"actions", "facts", b"facts", "frames", b"frames", "life_lost", b"life_lost", "log_probs", b"log_probs", "rewards", b"rewards", "scores", b"scores", "terminated", b"terminated", "truncated", b"truncated", "updates", b"updates", "values", b"values"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Rollout: _TypeAlias = Rollout  # noqa: Y015
+
+@_typing.final
+class GameFacts(_message.Message):
+    """What else is known of a game that has ended."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class InfoEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    STEPS_FIELD_NUMBER: _builtins.int
+    INFO_FIELD_NUMBER: _builtins.int
+    steps: _builtins.int
+    @_builtins.property
+    def info(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """Up to 32 numbers that the game reported at its end, for the logs. Names have up to 100 characters."""
+
+    def __init__(
+        self,
+        *,
+        steps: _builtins.int = ...,
+        info: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["info", b"info", "steps", b"steps"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GameFacts: _TypeAlias = GameFacts  # noqa: Y015
 
 @_typing.final
 class StageSeconds(_message.Message):
@@ -318,18 +375,22 @@ class WatchPoliciesResponse(_message.Message):
 
     DATA_FIELD_NUMBER: _builtins.int
     SHA256_FIELD_NUMBER: _builtins.int
+    FINISHED_FIELD_NUMBER: _builtins.int
     data: _builtins.bytes
     sha256: _builtins.bytes
     """On a file's last piece: the SHA-256 of the whole file."""
+    finished: _builtins.bool
+    """The policy sent last is the run's final one."""
     def __init__(
         self,
         *,
         data: _builtins.bytes = ...,
         sha256: _builtins.bytes = ...,
+        finished: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "sha256", b"sha256"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "finished", b"finished", "sha256", b"sha256"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

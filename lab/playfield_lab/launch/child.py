@@ -1,9 +1,8 @@
-"""One service that the launcher runs, and restarts if it dies."""
+"""A `playfield` command as a child process: the one way to start, watch, restart and stop one."""
 
 import contextlib
 import json
 import os
-import queue
 import signal
 import socket
 import subprocess
@@ -12,98 +11,183 @@ import threading
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import IO, Any
 
 from playfield.errors import PlayfieldError
-from playfield_cli.main import REFUSED
+from playfield.supervisor import LINE_VARIABLE, REFUSED, STUCK
+from playfield.watchdog import Stalls
+from playfield_lab.launch.notes import Notes, Throttle
 
 RESTARTS, _RESTART_WINDOW_SECONDS = 5, 600.0
-_CHECKPOINT_PATIENCE, _EXIT_PATIENCE = 120.0, 5.0
-_WORTH_SHOWING = ("resuming", "learning on", "already finished")
+STOP_SECONDS, _HURRIED_STOP_SECONDS = 120.0, 7.5
+_LONGEST_LINE = 2000
+# A child's own watchdog goes first, since it can say where the child is stuck.
+_SILENCE_MARGIN_SECONDS = 2.0
+
+
+@dataclass
+class Stop:
+    """A wish that the work end, which a signal handler or another thread may set."""
+
+    asked: bool = False
+    hurry: bool = False
+    """Someone is waiting at a terminal."""
+
+
+class Restarts:
+    def __init__(self) -> None:
+        self._deaths: deque[float] = deque(maxlen=RESTARTS)
+
+    def allow(self, death: str, notes: Notes) -> None:
+        """Raises if there have been too many."""
+        now = time.monotonic()
+        if len(self._deaths) == RESTARTS and now - self._deaths[0] < _RESTART_WINDOW_SECONDS:
+            raise PlayfieldError(f"{death} after {RESTARTS} restarts; the same command resumes the run")
+        self._deaths.append(now)
+        notes.add(f"{death}; restarting it")
 
 
 class Child:
     def __init__(
-        self, name: str, arguments: Sequence[str], variables: Mapping[str, str], lines: queue.SimpleQueue[str]
+        self,
+        name: str,
+        arguments: Sequence[str],
+        variables: Mapping[str, str],
+        notes: Notes,
+        *,
+        stall_seconds: float = Stalls.stall_seconds,
+        files: Sequence[int] = (),
+        own_output: bool = False,
     ) -> None:
-        """What the user should see of the child's log goes into `lines`."""
-        self._name, self._lines = name, lines
+        """It inherits `files`. With `own_output`, what it prints goes into `notes` without its name."""
+        self.name, self._notes, self._prefix = name, notes, "" if own_output else f"{name}: "
         # -P: a folder in the working directory must not shadow one of our packages.
-        self._command = [sys.executable, "-P", "-m", "playfield_cli", *arguments, "--log-format=json"]
-        self.patience = _CHECKPOINT_PATIENCE if arguments[0] == "trainer" else _EXIT_PATIENCE
-        self._variables = {**os.environ, **variables}
-        self._deaths: deque[float] = deque(maxlen=RESTARTS)
+        self._command = [sys.executable, "-P", "-m", "playfield_cli", *arguments]
+        self._variables, self._files = {**os.environ, **variables}, files
+        self._silence_limit = stall_seconds + _SILENCE_MARGIN_SECONDS if stall_seconds else float("inf")
+        self._restarts = Restarts()
+        self.cpu_seconds = 0.0
+        """Of every start that has ended."""
+        self.result: Any = None
         self._start()
 
     def _start(self) -> None:
-        self._error = ""
-        # A group of its own keeps Ctrl-C from reaching it: the launcher stops the children in order.
-        self._process = subprocess.Popen(
-            self._command,
-            env=self._variables,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            errors="replace",
-            process_group=0,
-        )
-        self._reader = threading.Thread(target=self._read, daemon=True)
-        self._reader.start()
+        self._error, self._silence, self._looked_at = "", 0.0, time.monotonic()
+        self._line, theirs = socket.socketpair()
+        with theirs:
+            # A group of its own keeps Ctrl-C from reaching it: the launcher stops the children in order.
+            self._process = subprocess.Popen(
+                self._command,
+                env={**self._variables, LINE_VARIABLE: str(theirs.fileno()), "PYTHONUNBUFFERED": "1"},
+                pass_fds=[theirs.fileno(), *self._files],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                errors="replace",
+                process_group=0,
+            )
+        self._readers = [
+            threading.Thread(target=self._read_messages, args=[self._line.makefile("rb")], daemon=True),
+            threading.Thread(target=self._read_output, args=[self._process.stdout], daemon=True),
+        ]
+        for reader in self._readers:
+            reader.start()
 
-    def _read(self) -> None:
-        for line in self._process.stdout or ():
-            try:
-                record = json.loads(line)
-                level, message = record["level"], record["message"]
-            except (ValueError, KeyError, TypeError):
-                self._lines.put(f"{self._name}: {line.rstrip()}")
-                continue
-            if record.get("logger") == "playfield_cli.main":
-                self._error = message
-            elif level != "info":
-                self._lines.put(f"{self._name}: {level}: {message}\n{record.get('traceback', '')}".rstrip())
-            elif message.startswith(_WORTH_SHOWING):
-                self._lines.put(message)
+    def _read_messages(self, line: IO[bytes]) -> None:
+        with line:
+            for text in line:
+                self._silence = 0.0
+                # A child that is killed can leave half a message.
+                with contextlib.suppress(ValueError):
+                    self._hear(json.loads(text))
+
+    def _hear(self, message: Mapping[str, Any]) -> None:
+        self._error, self.result = message.get("error", self._error), message.get("result", self.result)
+        if "note" in message:
+            self._notes.add(message["note"])
+        if "problem" in message:
+            self._notes.add(self._prefix + message["problem"])
+
+    def _read_output(self, output: IO[str]) -> None:
+        throttle = Throttle(self._prefix, self._notes)
+        with output:
+            while text := output.readline(_LONGEST_LINE):
+                throttle.add(text.rstrip())
+        throttle.flush()
+
+    def _signal_group(self, number: int) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, number)
+
+    def _reap(self, options: int) -> None:
+        pid, status, usage = os.wait4(self._process.pid, options)
+        if pid:
+            self._process.returncode = os.waitstatus_to_exitcode(status)
+            self.cpu_seconds += usage.ru_utime + usage.ru_stime
+            # Whatever its game started goes with it.
+            self._signal_group(signal.SIGKILL)
+            for reader in self._readers:
+                reader.join(0.5)
+            self._line.close()
+
+    def has_ended(self) -> bool:
+        """One that has gone silent is ended here."""
+        if self._process.returncode is None:
+            self._reap(os.WNOHANG)
+        now = time.monotonic()
+        # Time that we spent suspended ourselves is not the child's silence.
+        self._silence, self._looked_at = self._silence + min(now - self._looked_at, 1.0), now
+        if self._process.returncode is None and self._silence > self._silence_limit:
+            self._notes.add(
+                f"the {self.name} has been silent for {self._silence:.0f} s; if it is only slow, raise --stall-seconds"
+            )
+            self.kill()
+            self._process.returncode = STUCK
+        return self._process.returncode is not None
 
     def status(self) -> int | None:
         """The exit status, if it has ended. If it refused to go on, its reason is raised."""
-        status = self._process.poll()
-        if status is not None:
-            self._reader.join(1)
-        if status == REFUSED and self._error:
+        if self.has_ended() and self._process.returncode == REFUSED and self._error:
             raise PlayfieldError(self._error)
-        return status
+        return self._process.returncode
+
+    @property
+    def death(self) -> str:
+        status = self._process.returncode
+        how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+        cause = f" ({self._error})" if self._error else ""
+        return f"the {self.name} {'was stuck' if status == STUCK else how}{cause}"
 
     def restart(self) -> None:
-        status, now = self._process.returncode, time.monotonic()
-        how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-        if len(self._deaths) == RESTARTS and now - self._deaths[0] < _RESTART_WINDOW_SECONDS:
-            raise PlayfieldError(f"the {self._name} {how} after {RESTARTS} restarts; the same command resumes the run")
-        self._deaths.append(now)
-        self._lines.put(f"the {self._name} {how}; restarting it")
-        self.wait(0)
+        self._restarts.allow(self.death, self._notes)
         self._start()
 
-    def ask_to_stop(self) -> None:
-        self._process.send_signal(signal.SIGTERM)
+    def signal(self, number: int) -> None:
+        if self._process.returncode is None:
+            os.kill(self._process.pid, number)
 
-    def wait(self, patience: float) -> None:
-        """Kills it if it has not ended in time."""
-        try:
-            self._process.wait(patience)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-            self._process.wait()
-        assert self._process.stdin
-        self._process.stdin.close()
+    def kill(self) -> None:
+        if self._process.returncode is None:
+            self._signal_group(signal.SIGKILL)
+            self._reap(0)
 
 
-def stop_children(children: Sequence[Child]) -> None:
-    for child in children:
-        child.ask_to_stop()
-    for child in children:
-        child.wait(child.patience)
+def stop_children(children: Sequence[Child], stop: Stop, margin: float = 0.0) -> None:
+    """A trainer checkpoints first. In a hurry, one that cannot do so in time keeps the checkpoint that it has.
 
-
-def free_ports(count: int) -> list[int]:
-    with contextlib.ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+    `margin` is further time, for children that must stop their own.
+    """
+    deadline, hurried = time.monotonic() + STOP_SECONDS + margin, False
+    try:
+        for child in () if stop.hurry else children:
+            child.signal(signal.SIGTERM)
+        while time.monotonic() < deadline and sum(child.has_ended() for child in children) < len(children):
+            if stop.hurry and not hurried:
+                deadline, hurried = time.monotonic() + _HURRIED_STOP_SECONDS + margin, True
+                for child in children:
+                    child.signal(signal.SIGINT)
+            time.sleep(0.01)
+    finally:
+        for child in children:
+            child.kill()

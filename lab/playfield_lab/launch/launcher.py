@@ -1,6 +1,8 @@
-"""`playfield train`: starts the services, shows their progress, and stops them."""
+"""A run from start to stop: checks it, starts its services, and keeps them going."""
 
-import queue
+import contextlib
+import threading
+import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Protocol
@@ -8,91 +10,137 @@ from typing import Any, Protocol
 from playfield.errors import InvalidArgument
 from playfield.settings import build, settings_of
 from playfield.spec import GameSpec
-from playfield_cli.process import catch_interrupts, die_with_launcher
-from playfield_cli.settings import Cluster
-from playfield_env_client.games import game_spec
-from playfield_lab.display import open_view
+from playfield.watchdog import Stalls, watchdog, watched
+from playfield_env_client.games import game_spec, try_game
 from playfield_lab.extras import require_extra
-from playfield_lab.launch.cost import CpuMeter
+from playfield_lab.launch.child import Stop
 from playfield_lab.launch.local import LocalServices
+from playfield_lab.launch.notes import Notes
+from playfield_lab.launch.parcel import Parcel, registered
 from playfield_lab.launch.plan import RunPlan, plan_run
-from playfield_trainer.run.directory import POLICY, SUMMARY, RunDir, stored_summary
+from playfield_lab.launch.settings import Cluster
+from playfield_trainer.config.resolve import Config
+from playfield_trainer.run.directory import InUse, lock_folder, refuse_foreign_files
+from playfield_trainer.run.stored import MetricsFollower, Row, Run
 
 _POLL_SECONDS = 0.1
+# Threads may mean different functions by one name.
+_planning = threading.Lock()
+
+OnUpdate = Callable[[Row], object]
 
 
 class Services(Protocol):
-    def supervise(self, finished: Callable[[], bool]) -> bool:
-        """Restarts what has died before the run is finished. True once it is finished and the trainer has left."""
+    def supervise(self) -> bool:
+        """Restarts what has died or is stuck. True once the trainer has finished the run and left."""
 
-    def stop(self) -> None:
+    def stop(self, stop: Stop) -> None:
         """Lets the trainer checkpoint."""
 
 
-class _Summary:
-    """summary.json, once this command's trainer has written it."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._earlier = self._stamp()
-
-    def _stamp(self) -> int | None:
-        return self._path.stat().st_mtime_ns if self._path.exists() else None
-
-    def read(self) -> dict[str, Any]:
-        return stored_summary(self._path.parent) if self._stamp() not in (None, self._earlier) else {}
-
-    def finished(self) -> bool:
-        return bool(self.read().get("finished"))
+class View(Protocol):
+    def show(self, notes: list[str], summary: Row, rows: list[Row], *, last: bool = False) -> None:
+        """`notes` and `rows` of metrics are new since the last call. `summary` is empty until the trainer has begun."""
 
 
-def _cluster(values: Mapping[str, Any]) -> Cluster:
+def _cluster(values: Mapping[str, Any], parcel: Parcel) -> Cluster:
     cluster = build(Cluster, values)
     if cluster.ray:
         require_extra("ray", "--ray")
-    for name in () if cluster.ray else sorted(values.keys() & settings_of(Cluster).keys()):
-        raise InvalidArgument(f"{name} is not used without --ray; leave it out")
+        if parcel:
+            raise InvalidArgument(
+                "code is not sent to a Ray cluster; install it on the nodes, and name it as module:Name"
+            )
+    elif unused := values.keys() & settings_of(Cluster).keys():
+        raise InvalidArgument(f"{min(unused)} is not used without --ray; leave it out")
     return cluster
 
 
-def _start(plan: RunPlan, game: GameSpec, cluster: Cluster, lines: queue.SimpleQueue[str]) -> Services:
-    if not cluster.ray:
-        return LocalServices(plan, game, lines)
-    from playfield_lab.launch.ray_services import RayServices
-
-    return RayServices(plan, game, cluster, lines)
-
-
-def train(values: Mapping[str, Any]) -> None:
-    die_with_launcher()
-    cluster = _cluster(values)
-    plan = plan_run(values, cluster.env_clients)
-    run = plan.config.run
-    if run.actions:
+def _tried_game(config: Config) -> GameSpec:
+    """A game that cannot be played is refused here, once, instead of by a child at each restart."""
+    if config.run.actions:
         raise InvalidArgument(
             "a game with --actions has its own harness: run `playfield trainer` and `playfield serve`"
         )
-    game = game_spec(run.game, plan.config.game)
-    RunDir(plan.path).close()
-    summary, meter = _Summary(plan.path / SUMMARY), CpuMeter(plan.path)
-    lines: queue.SimpleQueue[str] = queue.SimpleQueue()
-    lines.put(f"{game}\n{plan.config.algorithm} ({run.preset}), seed {run.seed}, in {plan.path}")
+    watchdog.limit = config[Stalls].stall_seconds
+    game = game_spec(config.run.game, config.game)
+    try_game(game, instances=min(2, config.envs))
+    return game
 
-    services, interrupted = _start(plan, game, cluster, lines), catch_interrupts()
-    with open_view(plan, lines) as view:
+
+class Launch:
+    """Making one checks all that can be checked, and starts nothing."""
+
+    plan: RunPlan
+
+    def __init__(self, values: Mapping[str, Any], started: float, parcel: Parcel | None = None) -> None:
+        """`values` are parsed settings, and `started` is when the user asked."""
+        self._parcel, self._started = parcel or Parcel(), started
+        self._cluster = _cluster(values, self._parcel)
+        with _planning, contextlib.ExitStack() as stack:
+            for name, make in self._parcel.games.items():
+                stack.enter_context(registered(name, make))
+            game = self._plan(values)
+        config = self.plan.config
+        self._notes = Notes()
+        self._notes.add(f"{game}\n{config.describe_rewards()}")
+        self._notes.add(f"{config.algorithm} ({config.run.preset}), seed {config.run.seed}, in {self.plan.path}")
+
+    def _plan(self, values: Mapping[str, Any]) -> GameSpec:
+        """Also claims the folder. A launcher that starts at the same moment finds it claimed, and takes the next."""
+        claimed: set[Path] = set()
+        while True:
+            with watched("starting the game", slow=True):
+                # No name can tell whether an object is still the one that an earlier run had.
+                self.plan = plan_run(values, self._cluster.env_clients, fresh=bool(self._parcel), claimed=claimed)
+                game = _tried_game(self.plan.config)
+            refuse_foreign_files(self.plan.path)
+            try:
+                self._claim = lock_folder(self.plan.path, ".launcher.lock")
+            except InUse:
+                if "run_dir" in values or Run(self.plan.path).begun:
+                    raise
+                claimed.add(self.plan.path)
+            else:
+                return game
+
+    def _start(self) -> Services:
+        if not self._cluster.ray:
+            return LocalServices(self.plan, self._parcel, self._started, self._notes)
+        from playfield_lab.launch.ray_services import RayServices
+
+        return RayServices(self.plan, self._cluster, self._started, self._notes)
+
+    def run(self, view: View, stop: Stop, on_update: OnUpdate | None = None) -> bool:
+        """Returns whether the run is finished. However it ends, no child is left."""
+        with self._claim:
+            return self._run(view, stop, on_update)
+
+    def _run(self, view: View, stop: Stop, on_update: OnUpdate | None) -> bool:
+        run = Run(self.plan.path)
+        metrics, wanted = MetricsFollower(run), bool(on_update)
+
+        def look(*, last: bool = False) -> None:
+            nonlocal wanted
+            summary, rows = metrics.read()
+            view.show(self._notes.take(), summary, rows, last=last)
+            for row in rows:
+                # NumPy's False counts too, but None does not.
+                if on_update and wanted and on_update(row) in (False,):
+                    stop.asked, wanted = True, False
+
+        services = self._start()
         try:
-            while not (interrupted.wait(_POLL_SECONDS) or services.supervise(summary.finished)):
-                view.show(summary.read())
+            while not (stop.asked or services.supervise()):
+                look()
+                time.sleep(_POLL_SECONDS)
+        except BaseException as error:
+            stop.hurry |= isinstance(error, KeyboardInterrupt)
+            wanted = False
+            raise
         finally:
-            services.stop()
-            if not cluster.ray:
-                meter.save()
-            view.show(summary.read(), last=True)
-
-    if not summary.finished():
-        print("Stopped. The same command resumes from the last checkpoint.")
-        raise KeyboardInterrupt
-    score = summary.read()["score"]
-    if run.target_score is not None and (score is None or score < run.target_score):
-        print(f"The steps ran out before the score reached {run.target_score:g}; a larger --steps extends the run.")
-    print(f"Finished. The policy is {plan.path / POLICY}")
+            try:
+                services.stop(stop)
+            finally:
+                look(last=True)
+        return run.is_finished_under(self.plan.config)

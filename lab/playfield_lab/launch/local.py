@@ -1,37 +1,72 @@
 """The three services as child processes on loopback."""
 
-import queue
-from collections.abc import Callable
+import contextlib
+import json
+import time
 
 from playfield.cores import usable_cores
-from playfield.spec import GameSpec
-from playfield_lab.launch.child import Child, free_ports, stop_children
+from playfield.files import replace_file
+from playfield.rpc.ports import HELD_VARIABLE, hold_port
+from playfield.watchdog import Stalls
+from playfield_lab.launch.child import Child, Stop, stop_children
 from playfield_lab.launch.command_lines import env_arguments, run_variables, server_arguments, trainer_arguments
+from playfield_lab.launch.notes import Notes
+from playfield_lab.launch.parcel import PARCEL_VARIABLE, Parcel
 from playfield_lab.launch.plan import RunPlan
+from playfield_trainer.run.stored import COST, Run
+
+
+class _CpuMeter:
+    """The CPU time that a run has cost, over all its services and all the commands that went on with it."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._steps, self._began = run, run.steps, time.thread_time()
+        self._earlier = run.cpu_seconds if self._steps else 0.0
+
+    def save(self, children: list[Child]) -> None:
+        if self._earlier is not None and self._run.steps > self._steps:
+            seconds = self._earlier + time.thread_time() - self._began + sum(child.cpu_seconds for child in children)
+            cost = {"steps": self._run.steps, "cpu_seconds": round(seconds, 1)}
+            # On a full disk, the run's own error is the one to tell. Without this file its cost is only unknown.
+            with contextlib.suppress(OSError):
+                replace_file(self._run.path / COST, json.dumps(cost).encode())
 
 
 class LocalServices:
-    def __init__(self, plan: RunPlan, game: GameSpec, lines: queue.SimpleQueue[str]) -> None:
-        cores = usable_cores()
+    def __init__(self, plan: RunPlan, parcel: Parcel, started: float, notes: Notes) -> None:
+        config, cores, variables = plan.config, usable_cores(), run_variables(started)
+        self._meter, self._held = _CpuMeter(Run(plan.path)), contextlib.ExitStack()
         # Chosen up front, so that the children can start at once and a restarted one is found where it was.
-        trainer, policy = (f"127.0.0.1:{port}" for port in free_ports(2))
-        variables = run_variables()
-        commands = {
-            "trainer": trainer_arguments(plan, trainer),
-            "policy server": server_arguments(trainer, policy, max(1, cores // 4)),
-            "env client": env_arguments(plan, game, trainer, [policy], cores),
-        }
-        self._children = [Child(name, arguments, variables, lines) for name, arguments in commands.items()]
+        trainer, policy = self._hold_address(), self._hold_address()
 
-    def supervise(self, finished: Callable[[], bool]) -> bool:
-        statuses = [child.status() for child in self._children]
-        if finished():
-            return statuses[0] is not None
-        for child, status in zip(self._children, statuses, strict=True):
-            if status is not None:
+        def start(name: str, arguments: list[str], held: str, contents: Parcel) -> Child:
+            file = self._held.enter_context(contents.write()).fileno()
+            own = {**variables, HELD_VARIABLE: held, PARCEL_VARIABLE: str(file)}
+            return Child(name, arguments, own, notes, stall_seconds=config[Stalls].stall_seconds, files=[file])
+
+        self._trainer = start("trainer", trainer_arguments(plan, trainer), trainer, parcel)
+        self._server = start(
+            "policy server", server_arguments(config, trainer, policy, max(1, cores // 4)), policy, Parcel()
+        )
+        self._env = start("env client", env_arguments(config, trainer, [policy], cores), "", Parcel(parcel.games))
+
+    def _hold_address(self) -> str:
+        holder, address = hold_port("127.0.0.1")
+        self._held.enter_context(holder)
+        return str(address)
+
+    def supervise(self) -> bool:
+        if self._trainer.status() == 0:
+            return True
+        for child in (self._trainer, self._server, self._env):
+            # An env client that exits with 0 was told that the run is finished.
+            if child.status() is not None and (child is self._server or child.status()):
                 child.restart()
         return False
 
-    def stop(self) -> None:
-        stop_children(self._children)
-        self._children[0].status()
+    def stop(self, stop: Stop) -> None:
+        children = [self._trainer, self._server, self._env]
+        with self._held:
+            stop_children(children, stop)
+        self._meter.save(children)
+        self._trainer.status()

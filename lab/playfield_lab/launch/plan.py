@@ -1,16 +1,33 @@
-"""From what was typed to the run that it means: new, or one to resume."""
+"""From what the user gave to the run that it means: new, or one to resume."""
 
-from collections.abc import Mapping
+import glob
+import itertools
+import math
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import gymnasium
+
 from playfield.errors import InvalidArgument
+from playfield.names import split_name
 from playfield.settings import read_toml, settings_of
-from playfield_env_client.games import resolve_game
+from playfield_env_client.games import NamedGame, registered_game, resolve_game
 from playfield_lab.extras import require_extra
-from playfield_trainer.config.resolve import GROUPS, Config, new_config, resumed_config
+from playfield_lab.launch.parcel import FUNCTION_PREFIX
+from playfield_trainer.config.recipes import RECIPES, default_algo
+from playfield_trainer.config.resolve import (
+    GROUPS,
+    Config,
+    is_whole_run_of_0_1,
+    new_config,
+    resumed_config,
+)
 from playfield_trainer.config.settings import MOST_ROLLOUTS
-from playfield_trainer.run.directory import default_run_dir, stored_settings
+from playfield_trainer.run.checkpoints import newest_checkpoint_steps
+from playfield_trainer.run.stored import CONFIG, Run
+
+Values = Mapping[str, Any]
 
 
 class RunPlan(NamedTuple):
@@ -18,30 +35,127 @@ class RunPlan(NamedTuple):
     path: Path
 
 
-def plan_run(values: Mapping[str, Any], env_clients: int = 1) -> RunPlan:
-    require_extra("train", "training")
-    from_file = read_toml(values["config"], GROUPS) if "config" in values else {}
-    flags = {name: values[name] for name in settings_of(*GROUPS) if name in values}
-    typed = flags.get("game") or from_file.get("game")
-    if not typed:
-        raise InvalidArgument("name a game, as in `playfield train pong`")
-    game = resolve_game(typed, outside="actions" in flags | from_file)
-    # A bare name only means no sticky actions by default. A "-v5" on the command line outranks the file.
-    stated = game.implied if "game" in flags and any(game.implied.values()) else {}
-    given = {**game.implied, **from_file, **stated, **flags, "game": game.name}
+def _default_path(given: Values) -> Path:
+    game = given["game"].rpartition(":")[2].replace("/", "-")
+    algo = given.get("algo") or default_algo(given.get("recipe", RECIPES[-1]))
+    rnd = "-rnd" if given.get("rnd") else ""
+    return Path("runs", f"{game}-{algo.rpartition(':')[2]}{rnd}-{given.get('seed', 0)}")
 
-    config = None if "run_dir" in values else new_config(given, game.defaults)
-    path = default_run_dir(config) if config else values["run_dir"]
-    if (stored := stored_settings(path)) is not None:
-        return RunPlan(resumed_config(given, stored, path), path)
-    config = config or new_config(given, game.defaults)
-    if env_clients > 1 and "batch_rollouts" in given:
-        given = {"envs": -(-config.learn.batch_rollouts // env_clients), **given}
-    elif env_clients > 1:
-        # Each client keeps the emulators that one alone would have, and the batch grows to use them all.
-        given = {
-            "envs": config.envs,
-            "batch_rollouts": min(config.learn.batch_rollouts * env_clients, MOST_ROLLOUTS),
-            **given,
-        }
-    return RunPlan(new_config(given, game.defaults), path)
+
+def _is_harness_run(given: Values, run_dir: Path | None) -> bool:
+    """`actions`, like any setting, may be left out of a resume."""
+    run = Run(run_dir or _default_path(given))
+    return run.begun and bool(run.config.run.actions) and run.config.run.game == given["game"].strip()
+
+
+def _named_game(given: Values, run_dir: Path | None) -> NamedGame:
+    typed = given["game"]
+    if not typed.startswith(FUNCTION_PREFIX):
+        return resolve_game(typed, outside="actions" in given or _is_harness_run(given, run_dir))
+    if typed.removeprefix(FUNCTION_PREFIX) not in gymnasium.registry:
+        raise InvalidArgument(f"{typed} was made by a Python function; pass that function to playfield.train")
+    return registered_game(typed)
+
+
+def _read_given(values: Values) -> tuple[dict[str, Any], NamedGame]:
+    """The settings that the user stated: in a file, in the game's name, and directly."""
+    from_file = read_toml(values["config"], GROUPS) if "config" in values else {}
+    if is_whole_run_of_0_1(from_file):
+        from_file["recipe"] = RECIPES[0]
+    direct = {name: values[name] for name in settings_of(*GROUPS) if name in values}
+    given = from_file | direct
+    if not given.get("game"):
+        raise InvalidArgument("name a game, as in `playfield train pong`")
+    game = _named_game(given, values.get("run_dir"))
+    # A bare name states nothing. A "-v5" that is given directly outranks the file.
+    implied = game.implied if split_name(given["game"])[1] else {}
+    if "game" in direct and any(implied.values()):
+        given = from_file | implied | direct
+    return {**implied, **given, "game": game.name}, game
+
+
+def with_origin(given: Values) -> dict[str, Any]:
+    """Adds what the weights of `init_from` need."""
+    if "init_from" not in given:
+        return dict(given)
+    from playfield_trainer.run.origin import read_origin
+
+    path = given["init_from"].absolute()
+    origin = read_origin(path)
+    if ":" in origin.network and "network" not in given:
+        raise InvalidArgument(f"{path} has a network of its own; if you trust it, pass --network {origin.network}")
+    for name, value in origin.settings().items():
+        if given.get(name, value) != value:
+            raise InvalidArgument(f"the weights of {path} need {name} = {value}, not {given[name]}")
+    played = origin.spec.game
+    same_play = (
+        ("action_repeat", "all_actions", "channels", "pixel_max", "max_pool") if played.name == given["game"] else ()
+    )
+    return {**{name: getattr(played, name) for name in same_play}, **origin.settings(), **given, "init_from": path}
+
+
+def _new(given: Values, game: NamedGame, env_clients: int) -> Config:
+    given = with_origin(given)
+    alone = new_config(given, game.defaults)
+    if env_clients == 1:
+        return alone
+    if "batch_rollouts" in given:
+        return new_config({"envs": math.ceil(alone.learn.batch_rollouts / env_clients), **given}, game.defaults)
+    # Each client keeps the emulators that one alone would have, and the batch grows to use them all.
+    batch = min(alone.learn.batch_rollouts * env_clients, MOST_ROLLOUTS)
+    return new_config({"envs": alone.envs, "batch_rollouts": batch, **given}, game.defaults)
+
+
+def _unnamed_classes(stored: Config, given: Values) -> dict[str, str]:
+    return {setting: name for setting, name in stored.classes.items() if setting not in given}
+
+
+def resume(given: Values, run: Run) -> Config:
+    """The config to go on with. Whatever would change what the run is, or import code unasked, is refused."""
+    stored = run.config
+    in_file = run.config_file() if (run.path / CONFIG).exists() else stored
+    if edits := stored.differences(in_file.values()):
+        name = min(edits)
+        raise InvalidArgument(
+            f"{run.path / CONFIG} was edited: the run was trained with {name} = {stored.values().get(name)}, not "
+            f"{edits[name]}. Restore it to resume, or pass it with --config and a new --run-dir"
+        )
+    config = resumed_config(given, in_file, run.path)
+    if unnamed := _unnamed_classes(stored, given):
+        flags = " ".join(f"--{setting} {name}" for setting, name in unnamed.items())
+        raise InvalidArgument(f"{run.path} was trained with code of its own; if you trust it, pass {flags}")
+    learned = newest_checkpoint_steps(run.path) or 0
+    if config.run.steps <= learned < stored.run.steps and not run.finished:
+        raise InvalidArgument(f"{run.path} is already at step {learned:,}, so it cannot end at {config.run.steps:,}")
+    return config
+
+
+def _find_default_run(given: Values, game: NamedGame, env_clients: int, fresh: bool, claimed: Collection[Path]) -> Path:
+    """The usual folder, unless it holds a run with other settings. Then it is that name with a number."""
+    usual = Run(_default_path(given))
+    if not usual.begun and usual.path not in claimed:
+        return usual.path
+    if not fresh:
+        if usual.begun and not usual.config.differences(given) and not _unnamed_classes(usual.config, given):
+            return usual.path
+        for path in sorted(usual.path.parent.glob(f"{glob.escape(usual.path.name)}-[0-9]*")):
+            if Run(path).begun:
+                stored = Run(path).config
+                wanted = _new({"recipe": stored.run.recipe, **given}, game, env_clients)
+                if not stored.differences(wanted.values()) and not wanted.differences(stored.values()):
+                    return path
+    numbered = (usual.path.with_name(f"{usual.path.name}-{number}") for number in itertools.count(2))
+    return next(path for path in numbered if not Run(path).begun and path not in claimed)
+
+
+def plan_run(values: Values, env_clients: int = 1, *, fresh: bool = False, claimed: Collection[Path] = ()) -> RunPlan:
+    """`values` are parsed settings. With `fresh`, no run is resumed unless `run_dir` names it.
+
+    `claimed` are folders in which other launchers are about to begin a run.
+    """
+    require_extra("train", "training")
+    given, game = _read_given(values)
+    if "init_from" in given:
+        given["init_from"] = given["init_from"].absolute()
+    run = Run(values.get("run_dir") or _find_default_run(given, game, env_clients, fresh, claimed))
+    return RunPlan(resume(given, run) if run.begun else _new(given, game, env_clients), run.path)

@@ -4,10 +4,8 @@ import contextlib
 import functools
 import logging
 import os
-import queue
 import socket
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,18 +16,18 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from playfield.errors import PlayfieldError, first_line
 from playfield.rpc.security import Address
-from playfield.spec import GameSpec
-from playfield_cli.settings import Cluster
-from playfield_lab.launch.child import RESTARTS
+from playfield.watchdog import Stalls
+from playfield_lab.launch.child import RESTARTS, STOP_SECONDS, Restarts, Stop
 from playfield_lab.launch.command_lines import env_arguments, run_variables, server_arguments, trainer_arguments
+from playfield_lab.launch.notes import Notes
 from playfield_lab.launch.plan import RunPlan
 from playfield_lab.launch.ray_host import Host, Order, Report
+from playfield_lab.launch.settings import Cluster
 
 _ASK_SECONDS = 0.5
-_STOP_SECONDS = 130.0
 
 
-@dataclass
+@dataclass(eq=False)
 class _Slot:
     """One actor, and the last that was heard from it."""
 
@@ -54,16 +52,19 @@ def connect(address: str) -> None:
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except OSError as error:
         raise PlayfieldError(f"no Ray cluster answers at {address}: {first_line(error)}") from None
-    except RayError as error:
-        raise PlayfieldError(f"cannot join the Ray cluster at {address}: {first_line(error)}") from None
+    except (RayError, RuntimeError, ValueError) as error:
+        # Among them, a cluster of another version of Ray or of Python.
+        raise PlayfieldError(
+            f"cannot join the Ray cluster at {address}: {' '.join(str(error).split())[:400]}"
+        ) from None
 
 
 class RayServices:
-    def __init__(self, plan: RunPlan, game: GameSpec, cluster: Cluster, lines: queue.SimpleQueue[str]) -> None:
-        self._plan, self._game, self._lines = plan._replace(path=plan.path.absolute()), game, lines
-        self._variables, self._authority = run_variables(), trustme.CA()
+    def __init__(self, plan: RunPlan, cluster: Cluster, started: float, notes: Notes) -> None:
+        self._plan, self._notes = plan._replace(path=plan.path.absolute()), notes
+        self._variables, self._authority = run_variables(started), trustme.CA()
         self._certificate = functools.cache(self._issue)
-        self._team_port, self._team_restarts = 0, 0
+        self._team_port, self._team_restarts = 0, Restarts()
         connect(cluster.ray or "")
 
         run, free = plan.config.run, ray.available_resources()
@@ -83,7 +84,7 @@ class RayServices:
 
         def place(name: str, **options: Any) -> _Slot:
             options = {"num_cpus": 1, "max_restarts": RESTARTS, "scheduling_strategy": "SPREAD", **options}
-            return _Slot(name, ray.remote(Host).options(**options).remote(name))
+            return _Slot(name, ray.remote(Host).options(**options).remote(name, plan.config[Stalls].stall_seconds))
 
         # The trainer stays with the run directory, which is on this machine.
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
@@ -114,12 +115,14 @@ class RayServices:
         trainer = self._learners[0].address
         if slot in self._servers:
             return Order(
-                server_arguments(trainer, slot.address, 1), self._variables, trust | self._certificate(slot.report.host)
+                server_arguments(self._plan.config, trainer, slot.address, 1),
+                self._variables,
+                trust | self._certificate(slot.report.host),
             )
         if slot in self._clients:
             policies = [server.address for server in self._servers]
             return (
-                Order(env_arguments(self._plan, self._game, trainer, policies, 1), self._variables, trust)
+                Order(env_arguments(self._plan.config, trainer, policies, 1), self._variables, trust)
                 if all(policies)
                 else None
             )
@@ -148,7 +151,7 @@ class RayServices:
                 raise PlayfieldError(f"Ray has given up on the {slot.name}: {first_line(error)}") from None
             return None
         if slot.report and slot.report[:2] != report[:2]:
-            self._lines.put(f"Ray has restarted the {slot.name} on {report.host}")
+            self._notes.add(f"Ray has restarted the {slot.name} on {report.host}")
         self._take(report)
         slot.report = report
         return report
@@ -163,30 +166,28 @@ class RayServices:
 
     def _take(self, report: Report) -> None:
         for line in report.lines:
-            self._lines.put(line)
+            self._notes.add(line)
         if report.error:
             raise PlayfieldError(report.error)
 
-    def supervise(self, finished: Callable[[], bool]) -> bool:
+    def supervise(self) -> bool:
         slots = [*self._learners, *self._servers, *self._clients]
         were_at = [(slot, slot.address) for slot in self._learners if slot.report]
-        ended = [slot for slot in slots if (report := self._hear(slot)) and report.status is not None]
-        learner_died = any(slot in self._learners for slot in ended)
-        learner_moved = any(slot.address != address for slot, address in were_at)
-        if finished():
-            if self._learners[0] in ended:
-                return True
-        elif learner_died or learner_moved:
+        statuses = [(slot, report.status) for slot in slots if (report := self._hear(slot))]
+        if (self._learners[0], 0) in statuses:
+            return True
+        # Any other learner, or an env client, exits with 0 only when it is told to.
+        dead = [slot for slot, status in statuses if status or (status == 0 and slot in self._servers)]
+        learner_died = any(slot in self._learners for slot in dead)
+        if learner_died or any(slot.address != address for slot, address in were_at):
             # Ray has its own limit on moves.
-            self._team_restarts += learner_died
-            if self._team_restarts > RESTARTS:
-                raise PlayfieldError(f"the trainer died after {RESTARTS} restarts; the same command resumes the run")
-            self._lines.put("a learner has died; restarting the trainer")
+            if learner_died:
+                self._team_restarts.allow("the trainer or one of its learners died", self._notes)
             self._form_team()
             for slot in self._learners:
                 slot.question, slot.asked_at = None, 0.0
         else:
-            for slot in ended:
+            for slot in dead:
                 slot.restart = True
         for slot in slots:
             if not slot.question and time.monotonic() - slot.asked_at > _ASK_SECONDS:
@@ -194,11 +195,12 @@ class RayServices:
                 slot.asked_at, slot.restart = time.monotonic(), False
         return False
 
-    def stop(self) -> None:
-        trainer, *others = (slot.actor.stop.remote() for slot in (*self._learners, *self._servers, *self._clients))
+    def stop(self, stop: Stop) -> None:
+        slots = *self._learners, *self._servers, *self._clients
+        trainer, *others = (slot.actor.stop.remote(stop.hurry) for slot in slots)
         try:
             with contextlib.suppress(RayError):
-                self._take(ray.get(trainer, timeout=_STOP_SECONDS))
-            ray.wait(others, num_returns=len(others), timeout=5)
+                self._take(ray.get(trainer, timeout=STOP_SECONDS + 10))
+            ray.wait(others, num_returns=len(others), timeout=1 if stop.hurry else 5)
         finally:
             ray.shutdown()

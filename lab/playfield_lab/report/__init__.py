@@ -1,1 +1,1 @@
-"""`playfield report`: runs and studies as one page, and as CSV files."""
+"""Reports: runs and studies as one page, and as CSV files."""

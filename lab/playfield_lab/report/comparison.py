@@ -1,14 +1,17 @@
 """Which runs are compared, on what score, and the tables that follow."""
 
+import itertools
 import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from playfield_env_client.scores import human_normalized
 from playfield_lab.report.estimates import Estimate, contrast, interquartile_mean
-from playfield_lab.report.runs import Floats, Run
+from playfield_lab.report.runs import Floats, Outcome
+from playfield_lab.report.selection import select
 
 Row = dict[str, Any]
 
@@ -22,22 +25,24 @@ def _mean(values: Iterable[float | None]) -> float | None:
 
 
 class Comparison:
-    """Each game's runs are compared at the frames of its shortest finished run. The first variant is the baseline."""
+    """The first variant that has a run to compare is the baseline."""
 
-    def __init__(self, runs: Sequence[Run]) -> None:
+    def __init__(self, runs: Sequence[Outcome]) -> None:
         self.runs = runs
         self.games = list(dict.fromkeys(run.game for run in runs))
-        self.variants = {run.variant: run.parts for run in runs}
-        self.baseline = runs[0].variant
         self.frames: dict[str, int] = {}
-        self.cells: dict[tuple[str, str], list[Run]] = {}
+        self.left_out: dict[Path, str] = {}
+        self.cells: dict[tuple[str, str], list[Outcome]] = {}
         """The compared runs, by game and variant."""
         for game in self.games:
-            scored = [run for run in runs if run.game == game and run.score_at(run.frames) is not None]
-            self.frames[game] = min((run.frames for run in [r for r in scored if r.finished] or scored), default=0)
-            for variant in self.variants:
-                if cell := [r for r in scored if r.variant == variant and r.score_at(self.frames[game]) is not None]:
-                    self.cells[game, variant] = cell
+            self.frames[game], reasons = select([run for run in runs if run.game == game])
+            self.left_out |= reasons
+        self.compared = [run for run in runs if run.path not in self.left_out]
+        self.variants = {run.variant: run.parts for run in runs}
+        self.baseline = (self.compared or runs)[0].variant
+        for game, variant in itertools.product(self.games, self.variants):
+            if cell := [run for run in self.compared if (run.game, run.variant) == (game, variant)]:
+                self.cells[game, variant] = cell
         # An evaluation is of the final policy, so it compares like with like only if the runs are of one length.
         self.evaluated = bool(self.cells) and all(
             run.evaluation is not None and run.frames < 1.05 * self.frames[game]
@@ -45,7 +50,7 @@ class Comparison:
             for run in cell
         )
 
-    def score(self, run: Run) -> float:
+    def score(self, run: Outcome) -> float:
         score = run.evaluation if self.evaluated else run.score_at(self.frames[run.game])
         assert score is not None
         return score
@@ -59,6 +64,10 @@ class Comparison:
     def _shared_games(self, variants: Iterable[str]) -> list[str]:
         return [game for game in self.games if all((game, variant) in self.cells for variant in variants)]
 
+    def _with_human_scores(self, variants: Sequence[str]) -> list[str]:
+        games = self._shared_games(variants)
+        return [game for game in games if all(self.cells[game, variant][0].has_human_score for variant in variants)]
+
     def tables(self) -> dict[str, list[Row]]:
         return {
             "runs": list(self.run_rows()),
@@ -69,20 +78,20 @@ class Comparison:
         }
 
     def run_rows(self) -> Iterator[Row]:
-        compared = {run.path for cell in self.cells.values() for run in cell}
         for run in self.runs:
             yield {
                 "game": run.game,
                 "variant": run.variant,
                 "seed": run.seed,
                 "state": "finished" if run.finished else "unfinished" if run.config else "not begun",
-                "compared": run.path in compared,
+                "compared": run.path not in self.left_out,
                 "frames": run.frames,
                 "wall_seconds": run.wall_seconds,
                 "cpu_seconds": run.cpu_seconds,
                 "policy_lag": run.policy_lag,
                 "training_score": run.score_at(run.frames),
                 "evaluation_score": run.evaluation,
+                "left_out_because": self.left_out.get(run.path, ""),
             }
 
     def score_rows(self) -> Iterator[Row]:
@@ -96,7 +105,9 @@ class Comparison:
                 "score": statistics.fmean(scores),
                 "lowest": min(scores),
                 "highest": max(scores),
-                "human_normalized": human_normalized(game, statistics.fmean(scores)),
+                "human_normalized": statistics.fmean(self._normalized(game, variant))
+                if cell[0].has_human_score
+                else None,
                 "cpu_seconds": _mean(run.cpu_seconds for run in cell),
                 "policy_lag": _mean(run.policy_lag for run in cell),
             }
@@ -104,7 +115,7 @@ class Comparison:
     def aggregate_rows(self) -> Iterator[Row]:
         """Over the games that have a human score and runs of every variant."""
         variants = [variant for variant in self.variants if any((game, variant) in self.cells for game in self.games)]
-        games = [game for game in self._shared_games(variants) if human_normalized(game, 0) is not None]
+        games = self._with_human_scores(variants)
         for variant in variants if games else ():
             samples = [self._normalized(game, variant) for game in games]
             estimate = interquartile_mean(samples)
@@ -128,17 +139,23 @@ class Comparison:
 
     def _contrasts(self, kind: str, name: str, weights: Sequence[tuple[float, str]]) -> Iterator[Row]:
         """For each game in its own points, and over all games as the mean human-normalised score."""
-        games = self._shared_games([variant for _, variant in weights])
+        variants = [variant for _, variant in weights]
+        games, normed = self._shared_games(variants), self._with_human_scores(variants)
         estimates: dict[str, Estimate] = {
             game: contrast([(weight, self._scores(game, variant)) for weight, variant in weights]) for game in games
         }
-        if len(normed := [game for game in games if human_normalized(game, 0) is not None]) > 1:
+        if len(normed) > 1:
             estimates[ALL_GAMES] = contrast(
                 [(weight / len(normed), self._normalized(game, of)) for game in normed for weight, of in weights]
             )
         for game, (value, low, high) in estimates.items():
             row = {"kind": kind, "variant": name, "game": game, "difference": value, "low": low, "high": high}
-            yield row | {"verdict": estimates[game].verdict}
+            alike = all(self._share_schedule(of, variants) for of in (normed if game == ALL_GAMES else [game]))
+            yield row | {"verdict": estimates[game].verdict if alike or low is None else "the schedules differ"}
+
+    def _share_schedule(self, game: str, variants: Sequence[str]) -> bool:
+        runs = [self.cells[game, variant][0] for variant in variants]
+        return all(one.shares_schedule(other) for one, other in itertools.combinations(runs, 2))
 
     def curve(self, game: str, variant: str, axis: str) -> Mapping[str, Floats]:
         """Over the span that every seed has a score for."""

@@ -6,15 +6,18 @@ from importlib import resources
 
 import jinja2
 
+from playfield_env_client.scores import format_score
 from playfield_lab.report import plots
 from playfield_lab.report.comparison import ALL_GAMES, Comparison, Row
-from playfield_lab.report.runs import Run, changes, describe
+from playfield_lab.report.runs import Outcome, changes, describe
 
 
 def _number(value: float | None, digits: int | None = None, sign: str = "") -> str:
     if value is None:
         return "n/a"
-    return f"{value:{sign}z,.{(0 if abs(value) >= 1000 else 1) if digits is None else digits}f}"
+    if digits is None:
+        return format_score(value, 0 if abs(value) >= 1000 else 1, sign)
+    return f"{value:{sign}z,.{digits}f}"
 
 
 def _percent(value: float | None, sign: str = "") -> str:
@@ -25,7 +28,7 @@ def _data_url(data: bytes, kind: str = "image/svg+xml") -> str:
     return f"data:{kind};base64,{base64.b64encode(data).decode()}"
 
 
-def _videos(comparison: Comparison, seconds: int) -> Iterator[tuple[Run, bytes]]:
+def _videos(comparison: Comparison, seconds: int) -> Iterator[tuple[Outcome, bytes]]:
     for game in comparison.games if seconds else ():
         from playfield_lab.report.gameplay import record
 
@@ -36,7 +39,7 @@ def _videos(comparison: Comparison, seconds: int) -> Iterator[tuple[Run, bytes]]
 
 def _variant_settings(comparison: Comparison) -> dict[str, str]:
     """How each variant differs from the baseline, on the first game that has both."""
-    configs = {(run.game, run.variant): run.config for run in comparison.runs if run.config}
+    configs = {(run.game, run.variant): run.config for run in comparison.compared if run.config}
     return {
         variant: describe(changes(config, configs[game, comparison.baseline]))
         for (game, variant), config in configs.items()

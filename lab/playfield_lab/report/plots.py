@@ -50,7 +50,9 @@ def draw_curves(axes: Axes, comparison: Comparison, game: str, variants: Sequenc
         colour = _GREY if variant == comparison.baseline and len(variants) > 1 else next(colours)
         curve = comparison.curve(game, variant, axis)
         axes.fill_between(curve["at"] / scale, curve["lowest"], curve["highest"], color=colour, alpha=0.18, linewidth=0)
-        lines += axes.plot(curve["at"] / scale, curve["score"], color=colour, marker="." * (len(curve["at"]) < 9))
+        lines += axes.plot(
+            curve["at"] / scale, curve["score"], color=colour, marker="." if len(curve["at"]) < 9 else ""
+        )
     labels = [_label(variant, 40) for variant in variants]
     axes.legend(lines, labels, loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0, frameon=False, fontsize=8)
     axes.set(xlabel="emulator frames" if axis == "frames" else "minutes", xlim=(0, None))

@@ -1,8 +1,8 @@
 """Run directories and studies, as a report reads them."""
 
 import contextlib
-import json
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,18 +12,18 @@ from numpy.typing import NDArray
 
 from playfield.errors import InvalidArgument
 from playfield.spec import NOT_ATARI
-from playfield_lab.launch.cost import stored_cpu_seconds
-from playfield_lab.study.record import Trial, read_evaluation, read_trials
-from playfield_trainer.config.resolve import FREE_ON_RESUME, Config, new_config
-from playfield_trainer.run.directory import EPISODES, METRICS, stored_settings, stored_summary
+from playfield_env_client.scores import HUMAN_MAX_FRAMES, human_normalized
+from playfield_lab.study.record import Trial, read_evaluation, read_manifest
+from playfield_trainer.config.resolve import Config, is_atari, new_config
 from playfield_trainer.run.progress import SCORE_WINDOW
+from playfield_trainer.run.stored import EPISODES, METRICS, Row, Run
 
 Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
-class Run:
-    """A study's run that has not begun has only the first five."""
+class Outcome:
+    """Of one run. A study's run that has not begun has only the first five."""
 
     path: Path
     game: str
@@ -33,12 +33,29 @@ class Run:
     config: Config | None = None
     finished: bool = False
     frames: int = 0
+    schedule: tuple[int, ...] = ()
+    """The lengths, in frames, that its learning rate has annealed over. Empty if it does not anneal."""
     wall_seconds: float = 0.0
     cpu_seconds: float | None = None
     policy_lag: float | None = None
     evaluation: float | None = None
     curve: dict[str, Floats] = field(default_factory=dict)
     """`frames`, `wall_seconds` and `score`, after each game. The score is the mean of the last 20."""
+
+    @property
+    def has_human_score(self) -> bool:
+        """Under another frame cap it is another game: in Skiing, a short one rewards doing nothing."""
+        comparable = (
+            self.config is not None
+            and is_atari(self.config.values())
+            and self.config.game.max_frames == HUMAN_MAX_FRAMES
+        )
+        return comparable and human_normalized(self.game, 0) is not None
+
+    def shares_schedule(self, other: "Outcome") -> bool:
+        """Lengths are rounded up to whole steps, so they need only be close. Not to anneal is a setting."""
+        ours, theirs = self.schedule, other.schedule
+        return not (ours and theirs) or (len(ours) == len(theirs) and np.allclose(ours, theirs, rtol=0.05))
 
     def scores_at(self, axis: str, places: Floats) -> Floats:
         """NaN before the first game has ended and after the run has."""
@@ -51,60 +68,68 @@ class Run:
         return None if np.isnan(score) else float(score)
 
 
-def _columns(path: Path, *names: str) -> Floats:
-    """A line that a crash cut off is left out."""
-    rows = []
-    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
-        for line in file:
-            with contextlib.suppress(ValueError, KeyError, TypeError):
-                row = json.loads(line)
-                rows.append([float(row[name]) for name in names])
-    return np.array(rows).reshape(-1, len(names)).T
+def _columns(rows: Iterable[Row], *names: str) -> Floats:
+    numbers = []
+    for row in rows:
+        with contextlib.suppress(ValueError, KeyError, TypeError):
+            numbers.append([float(row[name]) for name in names])
+    return np.array(numbers).reshape(-1, len(names)).T
 
 
 def changes(config: Config, baseline: Config) -> dict[str, Any]:
     """The settings that decide what is learned, where they differ."""
-    others = baseline.values()
+    ignored = {"game", "seed", "actions", "recipe"}
+    if config.learn.clip_rewards and baseline.learn.clip_rewards:
+        ignored.add("scale_rewards")
+    dropped = {"init_from": "nothing"} if baseline.run.init_from and not config.run.init_from else {}
     return {
-        name: value
-        for name, value in config.values().items()
-        if others.get(name) != value and name not in {*FREE_ON_RESUME, "game", "seed", "actions"}
-    }
+        name: value for name, value in baseline.differences(config.values()).items() if name not in ignored
+    } | dropped
 
 
 def describe(settings: dict[str, Any]) -> str:
     return ", ".join(f"{name} = {str(value).lower()}" for name, value in settings.items())
 
 
+def preset_of(config: Config) -> Config:
+    """The run with none of the user's settings. How a game that is not a ROM is seen counts as its own."""
+    values = config.values()
+    chosen: dict[str, Any] = {
+        name: values[name] for name in ("game", "actions", "algo", "preset", "recipe", "rnd") if name in values
+    }
+    seen = {name: values[name] for name in ("color", "channels", "pixel_max")}
+    return new_config(chosen, {} if is_atari(values) else NOT_ATARI | seen)
+
+
 def _variant(config: Config) -> str:
     """For a run outside a study: its algorithm, and how it differs from its preset."""
-    run = config.run
-    defaults = NOT_ATARI if ":" in run.game or run.actions else {}
-    preset = new_config({"algo": run.algo, "preset": run.preset, "rnd": run.rnd}, defaults)
-    name = config.algorithm + " reference" * (run.preset == "reference")
-    return f"{name} ({describe(differences)})" if (differences := changes(config, preset)) else name
+    name = f"{config.algorithm} reference" if config.run.preset == "reference" else config.algorithm
+    differences = changes(config, preset_of(config))
+    return f"{name} ({describe(differences)})" if differences else name
 
 
-def _load(path: Path, trial: Trial | None) -> Run:
-    if (stored := stored_settings(path)) is None:
+def _load(run: Run, trial: Trial | None) -> Outcome:
+    if not run.begun:
         assert trial
-        return Run(path, *trial[1:])
-    config, summary = new_config(stored), stored_summary(path)
-    steps, seconds, scores = _columns(path / EPISODES, "step", "wall_seconds", "score")
-    (lags,) = _columns(path / METRICS, "policy_lag")
+        return Outcome(run.path, *trial[1:])
+    config, summary = run.config, run.summary
+    steps, seconds, scores = _columns(run.rows(EPISODES), "step", "wall_seconds", "score")
+    (lags,) = _columns(run.rows(METRICS), "policy_lag")
     sums, ends = np.concatenate([[0], scores.cumsum()]), np.arange(1, len(scores) + 1)
     starts = np.maximum(ends - SCORE_WINDOW, 0)
     repeat = config.game.action_repeat
-    return Run(
-        path,
+    lengths = [*(length for _, length in summary.get("earlier_lengths", ())), config.run.steps]
+    return Outcome(
+        run.path,
         *(trial[1:] if trial else (config.run.game, _variant(config), (), config.run.seed)),
         config=config,
-        finished=summary.get("finished", False),
+        finished=run.finished,
         frames=int(steps.max(initial=summary.get("steps", 0))) * repeat,
+        schedule=tuple(length * repeat for length in lengths) if config.learn.anneal else (),
         wall_seconds=seconds.max(initial=summary.get("wall_seconds", 0)),
-        cpu_seconds=stored_cpu_seconds(path),
+        cpu_seconds=run.cpu_seconds,
         policy_lag=lags.mean() if len(lags) else None,
-        evaluation=read_evaluation(path, summary.get("steps", 0)).get("mean"),
+        evaluation=read_evaluation(run.path, summary.get("steps", 0)).get("mean"),
         curve={
             "frames": steps * repeat,
             "wall_seconds": seconds,
@@ -113,28 +138,31 @@ def _load(path: Path, trial: Trial | None) -> Run:
     )
 
 
-def _find(path: Path) -> list[tuple[Path, Trial | None]]:
-    if stored_settings(path) is not None:
-        name = path.resolve().name
-        return [(path, next((trial for trial in read_trials(path.resolve().parent) if trial.folder == name), None))]
-    return [(path / trial.folder, trial) for trial in read_trials(path)]
+def _find(path: Path) -> list[tuple[Run, Trial | None]]:
+    if Run(path).begun:
+        fellows = read_manifest(path.resolve().parent).trials
+        return [(Run(path), next((trial for trial in fellows if trial.folder == path.resolve().name), None))]
+    return [(Run(path / trial.folder), trial) for trial in read_manifest(path).trials]
 
 
-def load_runs(paths: Sequence[Path]) -> list[Run]:
+def _told_apart(runs: Iterable[Outcome]) -> Iterator[Outcome]:
+    """Runs of one name and game can still differ, as when they are of two recipes or two studies."""
+    firsts: dict[tuple[str, str], Config] = {}
+    for run in runs:
+        differences = changes(run.config, firsts.setdefault((run.game, run.variant), run.config)) if run.config else {}
+        yield (
+            dataclasses.replace(run, variant=f"{run.variant} ({describe(differences)})", parts=())
+            if differences
+            else run
+        )
+
+
+def load_runs(paths: Sequence[Path]) -> list[Outcome]:
     """Each path is a run, a study, or a folder of those. A run that is named twice counts once."""
-    runs: dict[Path, Run] = {}
+    runs: dict[Path, Outcome] = {}
     for path in paths:
         found = _find(path) or [entry for child in sorted(path.iterdir()) if child.is_dir() for entry in _find(child)]
         if not found:
             raise InvalidArgument(f"{path} holds no run and no study")
-        runs |= {folder.resolve(): _load(folder, trial) for folder, trial in found}
-    firsts: dict[tuple[str, str], Run] = {}
-    for run in runs.values():
-        if run.config:
-            first = firsts.setdefault((run.game, run.variant), run)
-            if differences := changes(run.config, first.config or run.config):
-                raise InvalidArgument(
-                    f"{first.path} and {run.path} are both called {run.variant!r}, but the second has "
-                    f"{describe(differences)}; report them apart"
-                )
-    return list(runs.values())
+        runs |= {run.path.resolve(): _load(run, trial) for run, trial in found}
+    return list(_told_apart(runs.values()))

@@ -1,1 +1,1 @@
-"""`playfield study`: many runs, of games x variants x seeds."""
+"""Studies: many runs, of games x variants x seeds."""

@@ -1,81 +1,105 @@
 """One run of a study, as child processes on this machine: train, then evaluate."""
 
-import os
-import subprocess
-import sys
+import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from playfield.cores import CORES_VARIABLE
+from playfield.errors import PlayfieldError
 from playfield.files import replace_file
-from playfield_cli import STARTED
-from playfield_cli.process import LAUNCHED_AT
-from playfield_lab.launch.command_lines import setting_flags
+from playfield.watchdog import Stalls
+from playfield_lab.launch.child import Child, Stop, stop_children
+from playfield_lab.launch.command_lines import playing_arguments, run_arguments
+from playfield_lab.launch.notes import Notes
+from playfield_lab.launch.plan import RunPlan
 from playfield_lab.study.record import EVALUATION, LOG, read_evaluation
 from playfield_trainer.config.resolve import Config
-from playfield_trainer.run.directory import stored_summary
+from playfield_trainer.run.stored import Run
+
+
+class Task(NamedTuple):
+    stages: list[Config]
+    """The run at each of the study's lengths."""
+    eval_games: int
+
+    @property
+    def config(self) -> Config:
+        return self.stages[-1]
 
 
 class State(NamedTuple):
     steps: int
-    trained: bool = False
     done: bool = False
     error: str = ""
 
 
-def stored_state(path: Path, config: Config, eval_games: int) -> State:
-    steps = stored_summary(path).get("steps", 0)
-    trained = steps >= config.run.steps
-    return State(steps, trained, trained and read_evaluation(path, steps).get("games", 0) >= eval_games)
+def _is_evaluated(run: Run, task: Task) -> bool:
+    return bool(read_evaluation(run.path, run.steps).get("games", 0) >= task.eval_games)
+
+
+def stored_state(path: Path, task: Task) -> State:
+    run = Run(path)
+    return State(run.steps, done=run.is_finished_under(task.config) and _is_evaluated(run, task))
 
 
 class Job:
-    def __init__(self, path: Path, config: Config, eval_games: int, cores: int) -> None:
-        self._path, self._config, self._eval_games = path, config, eval_games
-        self._variables = {**os.environ, CORES_VARIABLE: str(cores), LAUNCHED_AT: repr(STARTED)}
-        self._evaluating = False
-        path.mkdir(parents=True, exist_ok=True)
-        self._start(["train", config.run.game, f"--run-dir={path}", *setting_flags(config)])
+    def __init__(self, path: Path, task: Task, cores: int, variables: dict[str, str] | None = None) -> None:
+        self._run, self._task, self._notes = Run(path), task, Notes()
+        self._variables = {**(variables or {}), CORES_VARIABLE: str(cores)}
+        self._commands = self._commands_left()
+        self.child: Child | None = None
 
-    def _start(self, arguments: list[str]) -> None:
-        with (self._path / LOG).open("ab") as log:
-            # A group of its own keeps Ctrl-C from reaching it, and the pipe ends it if this process dies.
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "playfield_cli", *arguments],
-                env=self._variables,
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                process_group=0,
-            )
+    def _commands_left(self) -> Iterator[list[str]]:
+        run = self._run
+        for config in self._task.stages:
+            is_past = run.begun and run.config.run.steps > config.run.steps
+            if not (is_past or run.is_finished_under(config)):
+                yield ["train", *run_arguments(RunPlan(config, run.path))]
+        if not _is_evaluated(run, self._task):
+            games = f"--games={self._task.eval_games}"
+            yield ["eval", str(run.path.absolute()), games, *playing_arguments(self._task.config)]
 
-    def _last_line(self, start: str = "") -> str:
-        lines = (self._path / LOG).read_text(errors="replace").splitlines()
-        return next((line for line in reversed(lines) if line and line.startswith(start)), "")
+    def _advance(self) -> bool:
+        """Returns whether all is done."""
+        if self.child:
+            if (status := self.child.status()) is None:
+                return False
+            if status:
+                raise PlayfieldError(self.child.death)
+            if self.child.result:
+                replace_file(self._run.path / EVALUATION, json.dumps(self.child.result).encode())
+        if not (arguments := next(self._commands, None)):
+            return True
+        stall_seconds = self._task.config[Stalls].stall_seconds
+        self.child = Child(
+            f"{arguments[0]} command",
+            arguments,
+            self._variables,
+            self._notes,
+            stall_seconds=stall_seconds,
+            own_output=True,
+        )
+        return False
 
     def poll(self) -> State:
-        status = self._process.poll()
-        state = stored_state(self._path, self._config, self._eval_games)
-        if status is None:
-            return state._replace(done=False)
-        self.wait()
-        if status:
-            reason = self._last_line().removeprefix("playfield: error: ")
-            return state._replace(done=False, error=f"killed by signal {-status}" if status < 0 else reason)
-        if self._evaluating:
-            replace_file(self._path / EVALUATION, self._last_line("{").encode())
-            return state._replace(done=True)
-        if not state.done:
-            module, gym, _ = self._config.run.game.partition(":")
-            imports = [f"--import={module}"] if gym else []
-            self._start(["eval", str(self._path.absolute()), "--json", f"--games={self._eval_games}", *imports])
-            self._evaluating = True
-        return state
+        try:
+            done = self._advance()
+            return State(self._run.steps, done)
+        except PlayfieldError as error:
+            self._notes.add(f"error: {error}")
+            return State(self._run.steps, error=str(error))
+        finally:
+            self._write_log()
 
-    def ask_to_stop(self) -> None:
-        self._process.terminate()
+    def _write_log(self) -> None:
+        if lines := self._notes.take():
+            self._run.path.mkdir(parents=True, exist_ok=True)
+            with (self._run.path / LOG).open("a", encoding="utf-8") as log:
+                log.writelines(f"{line}\n" for line in lines)
 
-    def wait(self) -> None:
-        self._process.wait()
-        assert self._process.stdin
-        self._process.stdin.close()
+    @staticmethod
+    def stop_all(jobs: list["Job"], stop: Stop) -> None:
+        stop_children([job.child for job in jobs if job.child], stop, margin=0.7)
+        for job in jobs:
+            job._write_log()

@@ -1,7 +1,10 @@
 """From a study file to its runs, each checked before any begins."""
 
+import hashlib
 import itertools
+import math
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +12,14 @@ from typing import Any, NamedTuple
 
 from playfield.errors import InvalidArgument, suggestion
 from playfield.settings import build, parse_values, reading_toml, setting, settings_of
-from playfield_env_client.games import NamedGame, resolve_game
-from playfield_lab.launch.plan import plan_run
-from playfield_lab.study.record import Trial
-from playfield_trainer.config.resolve import GROUPS, Config, new_config
+from playfield_env_client.games import NamedGame, game_spec, resolve_game
+from playfield_lab.extras import require_extra
+from playfield_lab.launch.plan import with_origin
+from playfield_lab.study.job import Task
+from playfield_lab.study.record import Manifest, Trial, read_manifest
+from playfield_trainer.config.resolve import GROUPS, Config, new_config, resumed_config, stored_config
 from playfield_trainer.config.settings import RunSettings
+from playfield_trainer.run.stored import Run
 
 MOST_RUNS = 10_000
 
@@ -40,9 +46,9 @@ class Variant(NamedTuple):
 
 
 class Study(NamedTuple):
-    configs: dict[Trial, Config]
+    tasks: dict[Trial, Task]
     """In the order to run them. Each seed is complete before the next begins."""
-    eval_games: int
+    manifest: Manifest
 
 
 def _listed(value: object) -> list[Any]:
@@ -60,8 +66,8 @@ def _changes(table: object, where: str) -> dict[str, Any]:
         changes = parse_values(_table(table, "it"), settings_of(*GROUPS))
     except InvalidArgument as error:
         raise InvalidArgument(f"{where}: {error}") from None
-    for name in sorted(changes.keys() & _SET_BY_THE_STUDY.keys()):
-        raise InvalidArgument(f"{where} cannot set {name}: {_SET_BY_THE_STUDY[name]}")
+    if taken := changes.keys() & _SET_BY_THE_STUDY.keys():
+        raise InvalidArgument(f"{where} cannot set {min(taken)}: {_SET_BY_THE_STUDY[min(taken)]}")
     return changes
 
 
@@ -78,8 +84,8 @@ def _crosses(cross: object, variants: Mapping[str, Variant]) -> Iterator[tuple[s
         for levels in itertools.product(*([None, *factor] for factor in factors)):
             parts = tuple(name for name in variants for level in levels if level == name)
             for first, second in itertools.combinations(parts, 2):
-                for shared in sorted(variants[first].changes.keys() & variants[second].changes.keys()):
-                    raise InvalidArgument(f"{first!r} and {second!r} cannot be crossed: both set {shared}")
+                if shared := variants[first].changes.keys() & variants[second].changes.keys():
+                    raise InvalidArgument(f"{first!r} and {second!r} cannot be crossed: both set {min(shared)}")
             if len(parts) > 1:
                 changes = {key: value for part in parts for key, value in variants[part].changes.items()}
                 yield " + ".join(parts), Variant(changes, parts)
@@ -96,13 +102,39 @@ def _variants(table: object, cross: object, baseline: str) -> dict[str, Variant]
     return variants
 
 
-def _config(game: NamedGame, seed: int, given: Mapping[str, Any], frames: int) -> Config:
-    given = {**game.implied, **given, "game": game.name, "seed": seed}
-    repeat = new_config(given, game.defaults).game.action_repeat
-    return new_config({**given, "steps": -(-frames // repeat)}, game.defaults)
+def _composed(value: Any) -> Any:
+    """Editors write an accented letter in two ways. Names must not depend on which."""
+    if isinstance(value, dict):
+        return {_composed(key): _composed(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return list(map(_composed, value))
+    return unicodedata.normalize("NFC", value) if isinstance(value, str) else value
 
 
-def _configs(table: dict[str, Any], scalars: _Scalars) -> dict[Trial, Config]:
+def _folder_name(game: str, variant: str, seed: int) -> str:
+    """In ASCII, which every locale and file system has. A hash stands for the other letters."""
+    name = f"{game.rpartition(':')[2]} {variant[:60]}"
+    if not name.isascii():
+        digest = hashlib.sha256(name.encode()).hexdigest()[:6]
+        name = f"{unicodedata.normalize('NFKD', name).encode('ascii', 'ignore').decode()} {digest}"
+    return re.sub(r"\W+", "-", f"{name} {seed}").lower()
+
+
+def _config(game: NamedGame, given: Mapping[str, Any]) -> Config:
+    config = new_config(with_origin({**game.implied, **given, "game": game.name}), game.defaults)
+    if ":" in game.name:
+        game_spec(game.name, config.game)
+    return config
+
+
+def _sized(config: Config, seed: int, frames: int) -> Config:
+    return stored_config(
+        config.values()
+        | {"seed": seed, "steps": math.ceil(frames / config.game.action_repeat), "init_from": config.run.init_from}
+    )
+
+
+def _configs(table: dict[str, Any], scalars: _Scalars, earlier: Manifest) -> dict[Trial, Config]:
     games = [resolve_game(str(typed)) for typed in _listed(table.get("games", []))]
     seeds = [settings_of(RunSettings)["seed"].parse(seed) for seed in _listed(table.get("seeds", [0]))]
     if not isinstance(table.get("seeds", []), list):
@@ -112,44 +144,77 @@ def _configs(table: dict[str, Any], scalars: _Scalars) -> dict[Trial, Config]:
             raise InvalidArgument(f"{what} must list at least one, above the first [table]")
         if len(set(listed)) < len(listed):
             raise InvalidArgument(f"{what} lists {max(listed, key=listed.count)} twice")
-    shared = _changes(table.get("settings", {}), "settings")
+    shared = {"recipe": earlier.recipe, **_changes(table.get("settings", {}), "settings")}
     # Presets differ in their lag, which would otherwise be compared along with the algorithms.
     shared = {"max_lag": new_config(shared).learn.max_lag, **shared}
     variants = _variants(table.get("variants", {}), table.get("cross", []), scalars.baseline)
     if (count := len(games) * len(variants) * len(seeds)) > MOST_RUNS:
         raise InvalidArgument(f"that makes {count:,} runs, and a study has at most {MOST_RUNS:,}")
 
-    configs: dict[Trial, Config] = {}
-    folders: dict[str, str] = {}
-    for seed, game, (name, variant) in itertools.product(seeds, games, variants.items()):
-        folder = re.sub(r"\W+", "-", f"{game.name.rpartition(':')[2]} {name[:60]} {seed}").lower()
-        if folder in folders:
-            raise InvalidArgument(f"{folders[folder]!r} and {name!r} would share the folder {folder}; rename one")
-        folders[folder] = name
+    unsized = {}
+    for game, (name, variant) in itertools.product(games, variants.items()):
         try:
-            config = _config(game, seed, shared | variant.changes, scalars.frames)
+            unsized[game.name, name] = _config(game, shared | variant.changes)
         except InvalidArgument as error:
             raise InvalidArgument(f"variant {name!r}: {error}") from None
-        configs[Trial(folder, game.name, name, variant.parts, seed)] = config
+    kept_folders = {(trial.game, _composed(trial.variant), trial.seed): trial.folder for trial in earlier.trials}
+    configs: dict[Trial, Config] = {}
+    owners: dict[str, str] = {}
+    for seed, ((game_name, name), config) in itertools.product(seeds, unsized.items()):
+        folder = kept_folders.get((game_name, name, seed)) or _folder_name(game_name, name, seed)
+        if folder in owners:
+            raise InvalidArgument(f"{owners[folder]!r} and {name!r} would share the folder {folder}; rename one")
+        owners[folder] = name
+        configs[Trial(folder, game_name, name, variants[name].parts, seed)] = _sized(config, seed, scalars.frames)
     return configs
 
 
+def _check_keys(table: Mapping[str, Any]) -> None:
+    keys = ["games", "seeds", "cross", "settings", "variants", *settings_of(_Scalars)]
+    if unknown := table.keys() - set(keys):
+        key = min(unknown)
+        hint = f"; {_SET_BY_THE_STUDY.get(key, 'it belongs under [settings]')}"
+        raise InvalidArgument(f"unknown key {key!r}{hint if key in settings_of(*GROUPS) else suggestion(key, keys)}")
+    for name, key in itertools.product(("settings", "variants"), keys):
+        within = table.get(name)
+        if isinstance(within, dict) and not isinstance(within.get(key, {}), dict):
+            raise InvalidArgument(f"{key} must stand above [{name}]")
+
+
+def _stored_frames(run: Run, config: Config) -> int | None:
+    """Checks that a run which has begun is the one that the file now describes. Returns its length, if that differs."""
+    stored = run.config
+    resumed_config(config.values(), stored, run.path)
+    # A lone run may change these on a resume. Here its fellows would not have.
+    for name in ("envs", "precision"):
+        had, has = getattr(stored.run, name), getattr(config.run, name)
+        if had != has:
+            raise InvalidArgument(f"{run.path} holds a run with {name} = {had}, not {has}. Give its variant a new name")
+    frames = stored.run.steps * stored.game.action_repeat
+    if stored.run.steps > config.run.steps:
+        raise InvalidArgument(
+            f"{run.path} is a run of {frames:,} frames, and a study cannot be made shorter; pass a new --run-dir"
+        )
+    return frames if stored.run.steps < config.run.steps else None
+
+
 def plan_study(path: Path, folder: Path) -> Study:
-    """A run that is already in `folder` must have the settings that the file now gives it, but for its length."""
+    """A study that was made longer takes new runs through its earlier lengths too, so all share one schedule."""
+    require_extra("train", "training")
+    earlier = read_manifest(folder)
     with reading_toml(path) as table:
-        table = {key.lower().replace("-", "_"): value for key, value in table.items()}
-        scalar = settings_of(_Scalars)
-        keys = ["games", "seeds", "cross", "settings", "variants", *scalar]
-        for key in sorted(table.keys() - set(keys)):
-            hint = f"; {_SET_BY_THE_STUDY.get(key, 'it belongs under [settings]')}"
-            raise InvalidArgument(
-                f"unknown key {key!r}{hint if key in settings_of(*GROUPS) else suggestion(key, keys)}"
-            )
-        for name, key in itertools.product(("settings", "variants"), keys):
-            if isinstance(within := table.get(name), dict) and not isinstance(within.get(key, {}), dict):
-                raise InvalidArgument(f"{key} must stand above [{name}]")
-        scalars = build(_Scalars, parse_values({key: table[key] for key in table if key in scalar}, scalar))
-        configs = _configs(table, scalars)
-    for trial, config in configs.items():
-        plan_run({**config.values(), "run_dir": folder / trial.folder})
-    return Study(configs, scalars.eval_games)
+        table = {key.lower().replace("-", "_"): value for key, value in _composed(table).items()}
+        _check_keys(table)
+        known = settings_of(_Scalars)
+        scalars = build(_Scalars, parse_values({key: table[key] for key in table if key in known}, known))
+        configs = _configs(table, scalars, earlier)
+    begun = {trial: Run(folder / trial.folder) for trial in configs if Run(folder / trial.folder).begun}
+    shorter = list(filter(None, (_stored_frames(run, configs[trial]) for trial, run in begun.items())))
+    # 0.1.0 did not record its lengths.
+    before = (earlier.lengths or sorted(shorter)[:1]) if begun else ()
+    lengths = [*(frames for frames in before if frames < scalars.frames), scalars.frames]
+    tasks = {
+        trial: Task([_sized(config, trial.seed, frames) for frames in lengths], scalars.eval_games)
+        for trial, config in configs.items()
+    }
+    return Study(tasks, Manifest(list(tasks), earlier.recipe, lengths))

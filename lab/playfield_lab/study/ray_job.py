@@ -6,66 +6,83 @@ The run works in a folder on that node, and its files are copied back, so the no
 import contextlib
 import tempfile
 import time
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 from ray.exceptions import RayError
 
 from playfield.errors import PlayfieldError, first_line
 from playfield.files import replace_file
-from playfield_lab.study.job import Job, State
-from playfield_trainer.config.resolve import Config
-from playfield_trainer.run.directory import SUMMARY
+from playfield_lab.launch.child import STOP_SECONDS, Stop
+from playfield_lab.launch.ray_host import visible_gpus
+from playfield_lab.study.job import Job, State, Task
+from playfield_trainer.run.checkpoints import CHECKPOINTS, numbered_files
+from playfield_trainer.run.stored import SUMMARY
 
 CORES = 2
 _COPY_SECONDS = 60.0
-_STOP_SECONDS = 130.0
-
-Files = Mapping[Path, bytes]
 
 
-def _read(folder: Path) -> Files:
-    """The summary goes first and checkpoints next, so that neither is ahead of what it stands for."""
-    files = {}
-    names = [path.relative_to(folder) for path in folder.rglob("[!.]*") if path.is_file()]
-    for name in sorted(names, key=lambda name: (name.name != SUMMARY, -len(name.parts))):
-        with contextlib.suppress(FileNotFoundError):
-            files[name] = (folder / name).read_bytes()
-    return files
+class Copy(NamedTuple):
+    changed: dict[Path, bytes]
+    names: set[Path]
+    """Of all the files that there are."""
 
 
-def _write(folder: Path, files: Files) -> None:
-    for name, content in reversed(list(files.items())):
+class _Reader:
+    """Reads each file of a folder again only when it has changed. Replay can be large."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._stamps: dict[Path, int] = {}
+
+    def read(self) -> Copy:
+        """The summary goes first and checkpoints next, so that neither is ahead of what it stands for."""
+        names = {path.relative_to(self._folder) for path in self._folder.rglob("[!.]*") if path.is_file()}
+        changed = {}
+        for name in sorted(names, key=lambda name: (name.name != SUMMARY, name.parent.name != CHECKPOINTS)):
+            with contextlib.suppress(FileNotFoundError):
+                stamp = (self._folder / name).stat().st_mtime_ns
+                if self._stamps.get(name) != stamp:
+                    changed[name], self._stamps[name] = (self._folder / name).read_bytes(), stamp
+        return Copy(changed, names)
+
+
+def _write(folder: Path, copy: Copy | None) -> None:
+    if not copy:
+        return
+    for name, content in reversed(copy.changed.items()):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         replace_file(folder / name, content)
-    for path in folder.glob("checkpoints/*"):
-        if path.relative_to(folder) not in files and any(name.parent.name == "checkpoints" for name in files):
-            path.unlink()
+    if any(name.parent.name == CHECKPOINTS for name in copy.changed):
+        for path in numbered_files(folder):
+            if path.relative_to(folder) not in copy.names:
+                path.unlink()
 
 
 class _OnNode:
-    def __init__(self, files: Files, config: Config, eval_games: int) -> None:
+    def __init__(self, copy: Copy, task: Task) -> None:
         self._scratch = tempfile.TemporaryDirectory(prefix="playfield-")
-        self._path, self._copied_at = Path(self._scratch.name), time.monotonic()
-        _write(self._path, files)
-        self._job = Job(self._path, config, eval_games, CORES)
+        path, self._copied_at = Path(self._scratch.name), time.monotonic()
+        _write(path, copy)
+        self._reader = _Reader(path)
+        self._reader.read()
+        self._job = Job(path, task, CORES, visible_gpus())
 
-    def poll(self) -> tuple[State, Files]:
+    def poll(self) -> tuple[State, Copy | None]:
         state = self._job.poll()
         if state.done or state.error:
-            return state, self.stop()
+            return state, self.stop(hurry=False)
         if time.monotonic() - self._copied_at < _COPY_SECONDS:
-            return state, {}
+            return state, None
         self._copied_at = time.monotonic()
-        return state, _read(self._path)
+        return state, self._reader.read()
 
-    def stop(self) -> Files:
+    def stop(self, hurry: bool) -> Copy:
         with self._scratch:
-            self._job.ask_to_stop()
-            self._job.wait()
-            return _read(self._path)
+            Job.stop_all([self._job], Stop(hurry=hurry))
+            return self._reader.read()
 
 
 def places() -> int:
@@ -77,12 +94,12 @@ def places() -> int:
 
 
 class RayJob:
-    def __init__(self, path: Path, config: Config, eval_games: int) -> None:
+    def __init__(self, path: Path, task: Task) -> None:
         self._path, self._state = path, State(0)
-        # Ray hides the GPUs from an actor that asks for none. Runs are small, so each takes a share of one.
-        gpus = min(1.0, ray.cluster_resources().get("GPU", 0) / places()) if config.run.device == "cuda" else 0
+        # Runs are small, so each takes a share of a GPU.
+        gpus = min(1.0, ray.cluster_resources().get("GPU", 0) / places()) if task.config.run.device == "cuda" else 0
         on_node: Any = ray.remote(_OnNode).options(num_cpus=CORES, num_gpus=int(gpus * 100) / 100)
-        self._actor = on_node.remote(_read(path), config, eval_games)
+        self._actor = on_node.remote(_Reader(path).read(), task)
         self._question = self._actor.poll.remote()
 
     def poll(self) -> State:
@@ -90,7 +107,7 @@ class RayJob:
             try:
                 self._state, files = ray.get(self._question)
             except RayError as error:
-                self._state, files = self._state._replace(error=f"lost on Ray: {first_line(error)}"), {}
+                self._state, files = self._state._replace(error=f"lost on Ray: {first_line(error)}"), None
             _write(self._path, files)
             if self._state.done or self._state.error:
                 ray.kill(self._actor)
@@ -98,12 +115,15 @@ class RayJob:
                 self._question = self._actor.poll.remote()
         return self._state
 
-    def ask_to_stop(self) -> None:
-        self._last_files = self._actor.stop.remote()
-
-    def wait(self) -> None:
-        # An actor that still waits for its CPUs has nothing to save.
-        with contextlib.suppress(RayError):
-            _write(self._path, ray.get(self._question, timeout=5)[1])
-            _write(self._path, ray.get(self._last_files, timeout=_STOP_SECONDS))
-        ray.kill(self._actor)
+    @staticmethod
+    def stop_all(jobs: list["RayJob"], stop: Stop) -> None:
+        if not jobs:
+            return
+        last_files = [job._actor.stop.remote(stop.hurry) for job in jobs]
+        ray.wait([job._question for job in jobs], num_returns=len(jobs), timeout=2)
+        for job, files in zip(jobs, last_files, strict=True):
+            # An actor that still waits for its CPUs has nothing to save.
+            with contextlib.suppress(RayError):
+                _write(job._path, ray.get(job._question, timeout=0)[1])
+                _write(job._path, ray.get(files, timeout=STOP_SECONDS + 10))
+            ray.kill(job._actor)

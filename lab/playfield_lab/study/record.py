@@ -1,12 +1,13 @@
 """What a study keeps beside its runs, and what a report reads of it."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from playfield.errors import PlayfieldError
 from playfield.files import read_json, replace_file
+from playfield_trainer.config.recipes import RECIPES
 
 MANIFEST, EVALUATION, LOG = "study.json", "evaluation.json", "output.log"
 _FORMAT_VERSION = 1
@@ -23,18 +24,34 @@ class Trial(NamedTuple):
     seed: int
 
 
-def write_trials(folder: Path, trials: Iterable[Trial]) -> None:
-    """The first trial's variant is the baseline."""
-    manifest = {"format": _FORMAT_VERSION, "runs": [trial._asdict() for trial in trials]}
-    replace_file(folder / MANIFEST, json.dumps(manifest, indent=1).encode())
+class Manifest(NamedTuple):
+    trials: Sequence[Trial] = ()
+    """The first one's variant is the baseline."""
+    recipe: str = RECIPES[-1]
+    lengths: Sequence[int] = ()
+    """Each value that `frames` has had, shortest first. Every run goes through them all."""
 
 
-def read_trials(folder: Path) -> list[Trial]:
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    runs = [trial._asdict() for trial in manifest.trials]
+    record = {"format": _FORMAT_VERSION, "recipe": manifest.recipe, "frames": manifest.lengths, "runs": runs}
+    replace_file(folder / MANIFEST, json.dumps(record, indent=1).encode())
+
+
+def read_manifest(folder: Path) -> Manifest:
     """Empty for a folder that is not a study's."""
-    manifest = read_json(folder / MANIFEST)
-    if manifest.get("format", 0) > _FORMAT_VERSION:
-        raise PlayfieldError(f"{folder} is a study of a newer Playfield; upgrade to read it")
-    return [Trial(**run | {"parts": tuple(run["parts"])}) for run in manifest.get("runs", ())]
+    if not (folder / MANIFEST).exists():
+        return Manifest()
+    record = read_json(folder / MANIFEST)
+    try:
+        if record["format"] > _FORMAT_VERSION:
+            raise PlayfieldError(f"{folder} is a study of a newer Playfield; upgrade to read it")
+        trials = [Trial(**run | {"parts": tuple(run["parts"])}) for run in record["runs"]]
+    except (KeyError, TypeError):
+        raise PlayfieldError(
+            f"{folder / MANIFEST} is not a Playfield study's; move it, or use another folder"
+        ) from None
+    return Manifest(trials, record.get("recipe", RECIPES[0]), record.get("frames", ()))
 
 
 def read_evaluation(run_dir: Path, steps: int) -> dict[str, Any]:

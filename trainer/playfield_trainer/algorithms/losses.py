@@ -16,14 +16,30 @@ def clipped_surrogate_loss(ratios: Tensor, advantages: Tensor, clip: float) -> T
     return -torch.minimum(ratios * advantages, clamped * advantages).mean()
 
 
-def entropy(log_policy: Tensor) -> Tensor:
-    """-sum over a of pi(a) log pi(a). `log_policy` is `[N, actions]`."""
-    return -(log_policy.exp() * log_policy).sum(-1).mean()
+def log_probs_and_entropy(logits: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+    """log pi(a | s) for each row, and the mean of -sum over a of pi(a) log pi(a). `logits` is `[N, actions]`."""
+    log_policy = logits.log_softmax(1)
+    return log_policy.gather(1, actions[:, None])[:, 0], -(log_policy.exp() * log_policy).sum(1).mean()
 
 
 def value_loss(values: Tensor, targets: Tensor) -> Tensor:
     """Squared error, summed over value heads. Both are `[N, heads]`."""
     return (values - targets).square().sum(-1).mean()
+
+
+def clipped_value_loss(values: Tensor, played: Tensor, targets: Tensor, clip: float) -> Tensor:
+    """The larger of two squared errors: of the values, and of the values held within `clip` of the played ones."""
+    held = played + (values - played).clamp(-clip, clip)
+    return torch.maximum((values - targets).square(), (held - targets).square()).sum(-1).mean()
+
+
+def approximate_kl(log_ratios: Tensor) -> Tensor:
+    """ratio - 1 - log ratio: an estimate of the divergence from the policy that played, never negative."""
+    return (log_ratios.exp() - 1 - log_ratios).detach().mean()
+
+
+def standardized(advantages: Tensor) -> Tensor:
+    return (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-8)
 
 
 def q_learning_loss(chosen: Tensor, sums: Tensor, factors: Tensor, next_q: Tensor, next_selector: Tensor) -> Tensor:

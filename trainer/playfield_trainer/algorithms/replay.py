@@ -1,68 +1,106 @@
-"""DQN's replay memory."""
+"""A store of whole rollouts, for any objective that learns from older play."""
 
-from collections import OrderedDict
-from typing import NamedTuple
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
 
 import lz4.block
 import numpy as np
-import torch
-from torch import Tensor
+from numpy.typing import NDArray
 
-from playfield_trainer.algorithms.batch import Batch
-from playfield_trainer.algorithms.returns import n_step_sums
+from playfield.data.rollout import COLUMNS
+from playfield.errors import InvalidArgument
+from playfield.spec import GameSpec
+from playfield_trainer.algorithms.batch import Batch, Batcher
+from playfield_trainer.run.archives import Arrays, as_array
 
-# A rollout's leading stack repeats the end of that emulator's last one, which came this recently.
-_RECENT_FRAMES = 50_000
-
-
-class Transitions(NamedTuple):
-    frames: Tensor
-    observations: Tensor
-    """`[N, stack]` positions in `frames`."""
-    actions: Tensor
-    sums: Tensor
-    factors: Tensor
-    """The target is sums + factors * the value of `bootstraps`."""
-    bootstraps: Tensor
+_STACKS = ("observations", "next_observations")
 
 
 class Replay:
-    """A ring of n-step transitions. They refer to shared LZ4 frames, and a frame is freed with its last transition."""
+    """A ring. Each frame is compressed alone, so reading a few steps of a rollout costs only their own frames."""
 
-    def __init__(self, capacity: int, observation_shape: tuple[int, ...], n_step: int) -> None:
-        stack, *self._frame_shape = observation_shape
-        self._capacity, self._n_step, self._added = capacity, n_step, 0
-        self._frames = np.empty((capacity, 2, stack), object)
-        self._actions = np.empty(capacity, np.int64)
-        self._targets = np.empty((capacity, 2), np.float32)
-        self._recent: OrderedDict[bytes, bytes] = OrderedDict()
+    def __init__(self, capacity: int, game: GameSpec, rollout_steps: int, batcher: Batcher) -> None:
+        self._slots, self._steps = max(1, math.ceil(capacity / rollout_steps)), rollout_steps
+        self._frame_shape, self._batcher = game.frame_shape, batcher
+        self._blank = lz4.block.compress(bytes(math.prod(game.frame_shape)))
+        # A stack holds positions in its own rollout's list of frames, which begins with the blank one.
+        fields: list[Any] = [*COLUMNS.items(), *((name, np.int16, (game.stack,)) for name in _STACKS)]
+        self._columns = np.zeros((self._slots, rollout_steps), fields)
+        self._frames: dict[int, list[bytes]] = {}
+        self._added = self._saved = 0
+
+    @property
+    def slots(self) -> int:
+        """How many rollouts it can hold."""
+        return self._slots
 
     def __len__(self) -> int:
-        return min(self._added, self._capacity)
+        """In steps."""
+        return min(self._added, self._slots) * self._steps
 
-    def _share(self, frame: bytes) -> bytes:
-        shared = self._recent.setdefault(frame, frame)
-        self._recent.move_to_end(frame)
-        if len(self._recent) > min(_RECENT_FRAMES, self._capacity):
-            self._recent.popitem(last=False)
-        return shared
+    def add(self, batch: Batch, rollouts: Sequence[int] | None = None) -> None:
+        """Keeps a batch's rollouts, or only those with the given indices. The oldest make room."""
+        played = batch.played
+        for index in range(batch.actions.shape[1]) if rollouts is None else map(int, rollouts):
+            stacks = np.stack([played[name][:, index] for name in _STACKS])
+            used = np.union1d(stacks, 0)
+            record = np.zeros(self._steps, self._columns.dtype)
+            for name in COLUMNS:
+                record[name] = played[name][:, index]
+            record["observations"], record["next_observations"] = used.searchsorted(stacks)
+            self._put(record, [self._blank, *(lz4.block.compress(played["frames"][at]) for at in used[1:])])
 
-    def add(self, batch: Batch) -> None:
-        frames = np.array([self._share(lz4.block.compress(frame)) for frame in batch.frames.numpy()], object)
-        sums, factors, last = n_step_sums(batch.rewards, batch.discounts, batch.truncated, self._n_step)
-        bootstraps = batch.next_observations.take_along_dim(last[..., None], 0)
-        slots = (self._added + np.arange(sums.numel())) % self._capacity
-        self._frames[slots] = frames[torch.stack([batch.observations, bootstraps], 2).flatten(0, 1).numpy()]
-        self._actions[slots] = batch.actions.flatten()
-        self._targets[slots] = torch.stack([sums, factors], -1).flatten(0, 1)
-        self._added += len(slots)
+    def _put(self, record: NDArray[Any], frames: list[bytes]) -> None:
+        slot = self._added % self._slots
+        self._columns[slot], self._frames[slot] = record, frames
+        self._added += 1
 
-    def sample(self, count: int, rng: np.random.Generator) -> Transitions:
-        slots = rng.integers(len(self), size=count)
-        distinct: dict[bytes, int] = {}
-        positions = [distinct.setdefault(frame, len(distinct)) for frame in self._frames[slots].flat]
-        pixels = bytearray().join(map(lz4.block.decompress, distinct))
-        frames = torch.frombuffer(pixels, dtype=torch.uint8).view(-1, *self._frame_shape)
-        observations, bootstraps = torch.tensor(positions).view(count, 2, -1).unbind(1)
-        sums, factors = torch.from_numpy(self._targets[slots]).unbind(1)
-        return Transitions(frames, observations, torch.from_numpy(self._actions[slots]), sums, factors, bootstraps)
+    def sample(self, count: int, rng: np.random.Generator) -> Batch:
+        """`count` whole rollouts, drawn with replacement."""
+        return self._gather(self._draw(count, rng), np.arange(self._steps)[:, None])
+
+    def sample_steps(self, count: int, length: int, rng: np.random.Generator) -> Batch:
+        """`count` stretches of `length` steps, from any step on. One is truncated at its rollout's end."""
+        slots, starts = self._draw(count, rng), rng.integers(self._steps, size=count)
+        return self._gather(slots, np.minimum(starts + np.arange(length)[:, None], self._steps - 1), cut=True)
+
+    def _draw(self, count: int, rng: np.random.Generator) -> NDArray[np.int64]:
+        if not self._added:
+            raise InvalidArgument("replay is empty; add a batch before sampling")
+        return rng.integers(min(self._added, self._slots), size=count)
+
+    def _gather(self, slots: NDArray[np.int64], times: NDArray[np.int64], *, cut: bool = False) -> Batch:
+        records = self._columns[slots, times]
+        played = {name: np.ascontiguousarray(records[name]) for name in COLUMNS}
+        if cut:
+            played["truncated"] |= times == self._steps - 1
+        # A key names a frame of the store. 0 is the blank one, in every rollout.
+        positions = np.stack([records[name] for name in _STACKS]).astype(np.int64)
+        keys, positions = np.unique(np.where(positions, slots[:, None] << 16 | positions, 0), return_inverse=True)
+        pixels = bytearray().join(lz4.block.decompress(self._frames[key >> 16][key & 0xFFFF]) for key in keys.tolist())
+        played["frames"] = np.frombuffer(pixels, np.uint8).reshape(-1, *self._frame_shape)
+        played["observations"], played["next_observations"] = positions
+        return self._batcher.batch(played)
+
+    def take_unsaved(self) -> Arrays:
+        """The rollouts that have come since the last call, for `restore`."""
+        slots = np.arange(max(self._saved, self._added - self._slots), self._added) % self._slots
+        rollouts = [self._frames[slot][1:] for slot in slots.tolist()]
+        frames = list(itertools.chain(*rollouts))
+        self._saved = self._added
+        return {
+            "steps": self._columns[slots],
+            "frame_counts": np.array(list(map(len, rollouts)), np.int64),
+            "frame_sizes": np.array(list(map(len, frames)), np.int64),
+            "frames": as_array(b"".join(frames)),
+        }
+
+    def restore(self, part: Arrays) -> None:
+        """Parts come oldest first."""
+        data = part["frames"].tobytes()
+        frames = (data[start:end] for start, end in itertools.pairwise([0, *part["frame_sizes"].cumsum().tolist()]))
+        for record, count in zip(part["steps"], part["frame_counts"].tolist(), strict=True):
+            self._put(record, [self._blank, *itertools.islice(frames, count)])
+        self._saved = self._added

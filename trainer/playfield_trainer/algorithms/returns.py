@@ -47,7 +47,7 @@ def n_step_sums(rewards: Tensor, discounts: Tensor, truncated: Tensor, n: int) -
     """
     steps = len(rewards)
     sums, factors = rewards.clone(), discounts.clone()
-    last = torch.arange(steps)[:, None].expand_as(rewards)
+    last = torch.arange(steps, device=rewards.device)[:, None].expand_as(rewards)
     for _ in range(min(n, steps) - 1):
         goes_on = (last < steps - 1) & ~truncated.gather(0, last)
         last = last + goes_on

@@ -6,12 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from playfield.spec import GameSpec
 from playfield_trainer.algorithms.batch import Batch
+from playfield_trainer.algorithms.objective import Setup
 from playfield_trainer.algorithms.returns import running_sums
-from playfield_trainer.config.settings import RndSettings
+from playfield_trainer.config.algorithms import RndSettings
+from playfield_trainer.models.encoders import NATURE, SMALL, convolutions, orthogonal
 from playfield_trainer.models.inputs import Inputs, RunningMoments, select_rows
-from playfield_trainer.models.networks import UNITS, encoder, orthogonal, run_layers
+from playfield_trainer.models.networks import input_shape, lay_channels_last, run_layers
 
 
 class BonusScale(nn.Module):
@@ -25,6 +26,9 @@ class BonusScale(nn.Module):
         self.moments = RunningMoments()
         self.register_buffer("carry", torch.zeros(()))
 
+    def stored(self) -> dict[str, nn.Module | Tensor]:
+        return {"carry": self.carry, "moments": self.moments}
+
     def forward(self, errors: Tensor) -> Tensor:
         # Rollouts come from any emulator in any order, so each sum starts from the mean of where the last ones ended.
         sums = running_sums(errors, self.carry, self.gamma)
@@ -34,23 +38,28 @@ class BonusScale(nn.Module):
 
 
 class Rnd(nn.Module):
-    def __init__(self, game: GameSpec, size: str, settings: RndSettings, dtype: torch.dtype) -> None:
+    def __init__(self, setup: Setup) -> None:
         super().__init__()
-        units = UNITS[size]
-        self.settings = settings
-        self.inputs = Inputs(game.frame_shape, whiten=True, dtype=dtype)
-        self.target = nn.Sequential(*encoder(size, game, 1, nn.LeakyReLU(inplace=True))).requires_grad_(False)
-        self.predictor = nn.Sequential(
-            *encoder(size, game, 1, nn.LeakyReLU(inplace=True)),
-            *(layer for _ in range(2) for layer in (nn.ReLU(), orthogonal(nn.Linear(units, units)))),
-        )
-        self.scale = BonusScale(settings.rnd_gamma)
+        self.settings = setup.config[RndSettings]
+        sizes = NATURE if setup.config.learn.network == "nature" else SMALL
+        shape = input_shape(setup.game, stack=1)
+        self.inputs = Inputs(setup.game.frame_shape, whiten=True, dtype=setup.dtype)
+        self.target = nn.Sequential(*convolutions(shape, sizes, nn.LeakyReLU(inplace=True))).requires_grad_(False)
+        self.predictor = nn.Sequential(*convolutions(shape, sizes, nn.LeakyReLU(inplace=True)))
+        for _ in range(2):
+            self.predictor.extend([nn.ReLU(), orthogonal(nn.Linear(sizes.units, sizes.units))])
+        self.scale = BonusScale(self.settings.rnd_gamma)
+        for layers in (self.target, self.predictor):
+            lay_channels_last(layers)
+
+    def stored(self) -> dict[str, nn.Module]:
+        return {"inputs": self.inputs, "target": self.target, "predictor": self.predictor, "scale": self.scale}
 
     @torch.no_grad()
-    def bonuses(self, batch: Batch, frames: Tensor, rng: np.random.Generator) -> Tensor:
+    def bonuses(self, batch: Batch, rng: np.random.Generator) -> Tensor:
         """Scaled `[T, B]` bonuses for the newest frame that each step led to. `loss` then trains on those frames."""
         self.inputs.observe(batch.sample_frames(rng))
-        self._frames = self.inputs(frames, batch.next_observations[..., -1].reshape(-1, 1))
+        self._frames = self.inputs(batch.frames, batch.next_observations[..., -1:])
         self._targets = run_layers(self.target, self._frames)
         errors = (run_layers(self.predictor, self._frames) - self._targets).square().mean(1)
         scaled: Tensor = self.scale(errors.view_as(batch.rewards))

@@ -1,109 +1,158 @@
 """A run's whole configuration: a preset or a stored run, with the user's settings on top."""
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
 import tomli_w
 
 from playfield.errors import InvalidArgument
-from playfield.settings import build, settings_of
+from playfield.settings import FROM_RECIPE, build, settings_of, with_absent
 from playfield.spec import GameSettings
-from playfield_trainer.config.presets import preset_values
-from playfield_trainer.config.settings import (
-    CriticSettings,
-    DqnSettings,
-    LearnSettings,
-    PolicySettings,
-    PpoSettings,
-    RndSettings,
-    RunSettings,
-)
+from playfield.watchdog import Stalls
+from playfield_trainer.config.algorithms import ALGORITHM_GROUPS, ALGORITHMS, RndSettings, algorithm_named
+from playfield_trainer.config.recipes import default_algo, preset_values
+from playfield_trainer.config.settings import AdamwSettings, LearnSettings, RunSettings
 
-GROUPS = (
-    RunSettings,
-    GameSettings,
-    LearnSettings,
-    PolicySettings,
-    CriticSettings,
-    PpoSettings,
-    RndSettings,
-    DqnSettings,
-)
+T = TypeVar("T")
 
-_GROUPS_OF: dict[str, tuple[type, ...]] = {
-    "ppo": (PolicySettings, CriticSettings, PpoSettings),
-    "a2c": (PolicySettings, CriticSettings),
-    "a3c": (PolicySettings, CriticSettings),
-    "pg": (PolicySettings,),
-    "dqn": (DqnSettings,),
-}
+_ALWAYS = (RunSettings, GameSettings, LearnSettings, Stalls)
+GROUPS = (*_ALWAYS, AdamwSettings, *ALGORITHM_GROUPS, RndSettings)
 
-FREE_ON_RESUME = {"steps", "target_score", "device", "precision", "envs", "threads"}
+FREE_ON_RESUME = {"steps", "target_score", "keep_every", "device", "precision", "envs", "threads", "stall_seconds"}
 
 
 @dataclass(frozen=True)
 class Config:
-    """A group that the algorithm does not read is None."""
+    groups: Mapping[type, Any]
+    """Only those that this run reads."""
 
-    run: RunSettings
-    game: GameSettings
-    learn: LearnSettings
-    policy: PolicySettings | None
-    critic: CriticSettings | None
-    ppo: PpoSettings | None
-    rnd: RndSettings | None
-    dqn: DqnSettings | None
+    def __getitem__(self, group: type[T]) -> T:
+        settings: T = self.groups[group]
+        return settings
+
+    @property
+    def run(self) -> RunSettings:
+        return self[RunSettings]
+
+    @property
+    def game(self) -> GameSettings:
+        return self[GameSettings]
+
+    @property
+    def learn(self) -> LearnSettings:
+        return self[LearnSettings]
 
     @property
     def algorithm(self) -> str:
-        return self.run.algo + "-rnd" * self.run.rnd
+        return f"{self.run.algo}-rnd" if self.run.rnd else self.run.algo
 
     @property
     def envs(self) -> int:
         """How many emulators an env client should run."""
         return self.run.envs or min(self.learn.batch_rollouts, 4096)
 
+    @property
+    def classes(self) -> dict[str, str]:
+        """The settings that name a class of the user's own."""
+        return {
+            name: value for name, value in [("algo", self.run.algo), ("network", self.learn.network)] if ":" in value
+        }
+
+    def describe_rewards(self) -> str:
+        if self.learn.clip_rewards:
+            treated = "cut to their sign"
+        elif self.learn.scale_rewards:
+            treated = "divided by one running scale, which keeps their proportions"
+        else:
+            treated = "learned as they come"
+        return f"rewards are {treated}; scores stay raw"
+
     def values(self) -> dict[str, Any]:
-        groups = [group for group in dataclasses.asdict(self).values() if group]
-        return {name: value for group in groups for name, value in group.items() if value is not None}
+        """As a file holds them."""
+        values = {name: value for group in self.groups.values() for name, value in dataclasses.asdict(group).items()}
+        return {
+            name: str(value) if isinstance(value, Path) else value
+            for name, value in values.items()
+            if value is not None
+        }
 
     def to_toml(self) -> str:
         return tomli_w.dumps(self.values())
 
+    def differences(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of `values` that would make this another run."""
+        own = self.values()
+        return {
+            name: value
+            for name, value in values.items()
+            if name not in FREE_ON_RESUME and own.get(name) != (str(value) if isinstance(value, Path) else value)
+        }
+
+
+def _groups_read(values: Mapping[str, Any]) -> list[type]:
+    algorithm = algorithm_named(values["algo"])
+    groups = [*_ALWAYS, *algorithm.groups]
+    if values.get("optimizer") == "adamw":
+        groups.append(AdamwSettings)
+    if values.get("rnd"):
+        if not algorithm.takes_rnd:
+            takers = ", ".join(name for name, other in ALGORITHMS.items() if other.takes_rnd)
+            raise InvalidArgument(f"rnd does not apply to {values['algo']}: it works with {takers}")
+        groups.append(RndSettings)
+    return groups
+
+
+def _refuse_unread(given: Mapping[str, Any], groups: list[type], algo: str) -> None:
+    if unread := given.keys() - settings_of(*groups).keys():
+        name, where = min(unread), f"by {algo}"
+        if name in settings_of(RndSettings):
+            where = "without --rnd"
+        elif name in settings_of(AdamwSettings):
+            where = "without --optimizer adamw"
+        raise InvalidArgument(f"{name} is not used {where}; leave it out")
+
+
+def is_atari(values: Mapping[str, Any]) -> bool:
+    return ":" not in values.get("game", "") and not values.get("actions")
+
+
+def is_whole_run_of_0_1(values: Mapping[str, Any]) -> bool:
+    """Such a config.toml names no recipe, and still has to give the run that it was written for."""
+    with contextlib.suppress(InvalidArgument):
+        return "recipe" not in values and bool(stored_config(values))
+    return False
+
 
 def new_config(given: Mapping[str, Any], game_defaults: Mapping[str, Any] | None = None) -> Config:
     """`given` is what the user set. It overrides the preset, and is refused where it would be ignored."""
-    run = build(RunSettings, given)
-    used = [RunSettings, GameSettings, LearnSettings, *_GROUPS_OF[run.algo]]
-    if run.rnd:
-        if CriticSettings not in used:
-            raise InvalidArgument(f"rnd does not apply to {run.algo}: it works with ppo, a2c and a3c")
-        used.append(RndSettings)
-    for name in sorted(given.keys() - settings_of(*used).keys()):
-        where = "without --rnd" if name in settings_of(RndSettings) else f"by {run.algo}"
-        raise InvalidArgument(f"{name} is not used {where}; leave it out")
-    values = {**(game_defaults or {}), **preset_values(run.algo, run.preset, run.rnd), **given}
-    groups: list[Any] = [build(group, values) if group in used else None for group in GROUPS]
-    config = Config(*groups)
-    if config.dqn and config.dqn.replay_start > config.dqn.replay_capacity:
-        raise InvalidArgument(
-            f"replay_start ({config.dqn.replay_start:,}) is above replay_capacity ({config.dqn.replay_capacity:,}), "
-            "so learning would never start"
-        )
-    return config
+    defaults = {name: known.default for name, known in settings_of(*GROUPS).items() if known.default is not FROM_RECIPE}
+    chosen = defaults | dict(given)
+    algo = chosen.get("algo") or default_algo(chosen["recipe"])
+    preset = preset_values(chosen["recipe"], chosen["preset"], algo, rnd=chosen["rnd"], atari=is_atari(given))
+    values = {**defaults, **(game_defaults or {}), **preset, "algo": algo, **given}
+    _refuse_unread(given, _groups_read(values), algo)
+    return stored_config(values)
 
 
-def resumed_config(given: Mapping[str, Any], stored: Mapping[str, Any], run_dir: object) -> Config:
-    """What is not given stays as stored, so a later change of presets leaves a run alone. A target is not kept."""
-    changes = [
-        f"{name} = {stored[name]}, not {value}"
-        for name, value in given.items()
-        if name not in FREE_ON_RESUME and stored.get(name, value) != value
-    ]
-    if changes:
-        raise InvalidArgument(
-            f"{run_dir} holds a run with {'; '.join(changes)}. To start another, pass a new --run-dir"
+def stored_config(stored: Mapping[str, Any]) -> Config:
+    """Exactly as it was stored, by whichever release. No preset and no default has a say."""
+    if "algo" not in stored:
+        raise InvalidArgument("algo is missing")
+    return Config({group: build(group, with_absent(stored, group)) for group in _groups_read(stored)})
+
+
+def resumed_config(given: Mapping[str, Any], stored: Config, run_dir: object) -> Config:
+    """What is not given stays as stored. Only a run that is made longer gives up its target."""
+    values = stored.values()
+    if differences := stored.differences(given):
+        changes = "; ".join(
+            f"{name} = {values.get(name, 'nothing')}, not {value}" for name, value in differences.items()
         )
-    return new_config({name: value for name, value in stored.items() if name != "target_score"} | dict(given))
+        raise InvalidArgument(f"{run_dir} holds a run with {changes}. To start another, pass a new --run-dir")
+    if given.get("steps", 0) > stored.run.steps:
+        values.pop("target_score", None)
+    return stored_config(values | dict(given))

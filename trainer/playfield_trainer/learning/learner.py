@@ -1,27 +1,35 @@
-"""The one learning loop. An algorithm is an objective that yields losses."""
+"""The one learning loop."""
 
 import math
+import random
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch import nn
+from torch import Tensor
 
+from playfield import watchdog
 from playfield.cores import usable_cores
 from playfield.data.rollout import Rollout
-from playfield.errors import InvalidArgument, PlayfieldError
-from playfield.spec import GameSpec, PolicySpec
-from playfield_trainer.algorithms.batch import Batch
-from playfield_trainer.algorithms.policy_objective import PolicyObjective
-from playfield_trainer.algorithms.q_objective import QObjective
+from playfield.errors import InvalidArgument
+from playfield.spec import GameSpec, PolicySpec, Version
+from playfield.user_code import blaming
+from playfield_trainer.algorithms.batch import Batch, Steps, side_by_side
+from playfield_trainer.algorithms.objective import Terms
 from playfield_trainer.config.resolve import Config
 from playfield_trainer.config.settings import RunSettings
 from playfield_trainer.learning import team
+from playfield_trainer.learning.agent import Agent
 from playfield_trainer.learning.optimizer import Optimizer
-from playfield_trainer.models.export import Exporter
+from playfield_trainer.models.export import Diverged, Exporter
+from playfield_trainer.models.stored import to_numpy
+from playfield_trainer.run.archives import Arrays
+from playfield_trainer.run.origin import Origin
+
+_CHECKED_OBSERVATIONS = 17
+_RESERVED = {"step", "wall_seconds", "update", "score"}
 
 
 def choose_hardware(run: RunSettings) -> tuple[torch.device, torch.dtype]:
@@ -36,62 +44,89 @@ def choose_hardware(run: RunSettings) -> tuple[torch.device, torch.dtype]:
     return torch.device(device), torch.bfloat16 if bfloat16 else torch.float32
 
 
-class Learner(nn.Module):
-    def __init__(self, game: GameSpec, config: Config) -> None:
-        super().__init__()
-        self._run, self._settings = config.run, config.learn
+class Learner:
+    def __init__(self, game: GameSpec, config: Config, origin: Origin | None = None) -> None:
+        self._game, self._run, self._settings = game, config.run, config.learn
+        # In a team, an error may as well be another rank's death, which a restart does mend.
+        self._users_classes = () if team.in_team() else config.classes.values()
         # A synchronous learner has the machine to itself while it runs. One that overlaps may share it with emulators,
         # and its threads wait for each other at every operation, so one without a core stalls them all.
         torch.set_num_threads(config.run.threads or max(1, usable_cores() // (2 if config.learn.max_lag else 1)))
         device, dtype = choose_hardware(config.run)
         self.hardware = f"{device}, {str(dtype).removeprefix('torch.')}"
         torch.manual_seed(config.run.seed)
-        self.objective = (QObjective if config.dqn else PolicyObjective)(game, config, dtype)
-        self.objective.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.optimizer = Optimizer(self.objective.parameters(), config.learn)
-        self._exporter = Exporter(self.objective.network, game, config.dqn)
+        np.random.seed(config.run.seed)
+        random.seed(config.run.seed)
+        self.agent = Agent(game, config, device, dtype, origin)
+        with blaming(self._users_classes, "being exported"):
+            groups: Iterable[dict[str, Any]] = getattr(self.agent.objective, "parameter_groups", tuple)()
+            self._optimizer = Optimizer(self.agent.tensors(), config, groups)
+            self._exporter = Exporter(self.agent.policy, game, config.learn.network)
+        self._real: tuple[Tensor, Tensor] | None = None
+        """Frames of the last batch, and stacks of them, to check policy files with."""
 
     def update(self, rollouts: Sequence[Rollout], steps: int) -> dict[str, float]:
         """Learns from one batch, `steps` into the run. Returns figures to log."""
-        batch = Batch.of(rollouts, self._settings)
+        played = side_by_side(rollouts)
         if team.in_team():
-            team.tell({"steps": np.array(steps), **{name: tensor.numpy() for name, tensor in vars(batch).items()}})
-        return self.learn(batch, steps)
+            team.tell({"steps": np.array(steps), **played})
+        return self.learn(played, steps)
 
-    def learn(self, batch: Batch, steps: int) -> dict[str, float]:
+    def learn(self, played: Steps, steps: int) -> dict[str, float]:
         # Seeded by position, so there is no generator state to save.
         rng = np.random.default_rng([self._run.seed, steps])
         rate = self._settings.learning_rate * (1 - steps / self._run.steps if self._settings.anneal else 1)
-        self.objective.network.inputs.observe(batch.sample_frames(rng))
+        self.agent.batcher.observe(played)
+        batch = self.agent.batcher.batch(played)
+        self.agent.objective.network.inputs.observe(batch.sample_frames(rng))
 
         history = defaultdict(list)
-        for terms in self.objective.losses(batch, steps, rng):
-            terms["grad_norm"] = self.optimizer.descend(terms["loss"], rate)
-            for name, term in terms.items():
-                history[name].append(term.detach())
+        with blaming(self._users_classes, "learning"):
+            for terms in self.agent.objective.losses(batch, steps, rng):
+                self._check_terms(terms)
+                norm = self._optimizer.descend(terms["loss"], rate)
+                for name, term in {**terms, "grad_norm": norm}.items():
+                    history[name].append(torch.as_tensor(term, dtype=torch.float32).detach().mean())
+                watchdog.moved()
 
         figures = {name: torch.stack(terms).mean().item() for name, terms in history.items()}
-        if not all(map(math.isfinite, figures.values())):
-            raise PlayfieldError(
-                f"learning diverged at step {steps:,}: the loss is not finite. The last checkpoint is intact; "
-                "try a new run with a lower learning_rate or with clip_rewards"
+        if not all(math.isfinite(figures.get(name, 0)) for name in ("loss", "grad_norm")):
+            raise Diverged(steps, "the loss")
+        self._keep_real_frames(batch, steps)
+        if self.agent.batcher.scale:
+            figures["reward_scale"] = self.agent.batcher.scale.value
+        return {"learning_rate": rate, **{name: value for name, value in figures.items() if math.isfinite(value)}}
+
+    def _check_terms(self, terms: Terms) -> None:
+        if not isinstance(terms, dict) or "loss" not in terms or _RESERVED & terms.keys():
+            raise InvalidArgument(
+                f"{self._run.algo} must yield dicts with a 'loss', and with none of {sorted(_RESERVED)}"
             )
-        return {"learning_rate": rate, **figures}
+
+    def _keep_real_frames(self, batch: Batch, steps: int) -> None:
+        """The first ones test the policy file, now that its weights have moved, before it is published."""
+        first, stacks = self._real is None, batch.observations.flatten(0, 1)
+        needed, stacks = stacks[:: math.ceil(len(stacks) / _CHECKED_OBSERVATIONS)].unique(return_inverse=True)
+        self._real = batch.frames[needed], stacks
+        if first:
+            self.checked_export(PolicySpec(self._game, "", steps, Version()))
+            with blaming(self._users_classes, "learning"):
+                self._exporter.check_precision(*self._real)
 
     def export(self, spec: PolicySpec, *, exploring: bool) -> bytes:
-        """A policy to train with, or with `exploring` off one to keep. They differ only for DQN."""
-        if isinstance(self.objective, QObjective):
-            epsilon = self.objective.epsilon(spec.steps) if exploring else self.objective.settings.epsilon_eval
-            return self._exporter.export(spec, epsilon)
+        self.agent.prepare_policy(spec.steps, exploring=exploring)
         return self._exporter.export(spec)
 
-    def arrays(self) -> dict[str, NDArray[Any]]:
-        return {name: tensor.cpu().contiguous().numpy() for name, tensor in self.state_dict().items()}
+    def checked_export(self, spec: PolicySpec) -> bytes:
+        """A policy to keep. No checkpoint may hold one that cannot be served."""
+        policy = self.export(spec, exploring=False)
+        if self._real:
+            with blaming(self._users_classes, "being compared with its policy file"):
+                self._exporter.check(policy, spec.steps, *self._real)
+        return policy
 
-    def restore(self, arrays: Mapping[str, NDArray[Any]]) -> None:
-        try:
-            self.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
-        except RuntimeError:
-            raise PlayfieldError(
-                "the checkpoint does not fit the network in config.toml; was that file edited?"
-            ) from None
+    def arrays(self) -> Arrays:
+        return {name: to_numpy(tensor) for name, tensor in (self.agent.tensors() | self._optimizer.tensors()).items()}
+
+    def restore(self, arrays: Arrays) -> None:
+        self.agent.restore(arrays, self._optimizer.tensors())

@@ -1,59 +1,114 @@
-"""Adam and RMSprop.
+"""Gradient steps.
 
-torch's optimiser classes import its compiler, which adds over a second to every start, and its RMSprop has epsilon
-outside the square root where the published Atari settings have it inside.
+Adam and AdamW are torch.optim's, called as a function: its classes import torch's compiler, which adds a second to
+every start. Its RMSprop has epsilon outside the square root, where the published Atari settings have it inside.
 """
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
-from playfield_trainer.config.settings import LearnSettings
+from playfield.errors import InvalidArgument
+from playfield_trainer.config.resolve import Config
+from playfield_trainer.config.settings import AdamwSettings
 from playfield_trainer.learning import team
 
 
-class Optimizer(nn.Module):
-    """A module, so that its state is saved and loaded with the weights."""
+class _State(NamedTuple):
+    weight: Tensor
+    mean: Tensor
+    square: Tensor
+    count_: Tensor
 
-    def __init__(self, parameters: Iterable[Tensor], settings: LearnSettings) -> None:
-        super().__init__()
-        self._settings = settings
-        self._weights = [parameter for parameter in parameters if parameter.requires_grad]
-        self._means = self._state("mean", [torch.zeros_like(weight) for weight in self._weights])
-        self._squares = self._state("square", [torch.zeros_like(weight) for weight in self._weights])
-        self._counts = self._state("count", [weight.new_zeros(()) for weight in self._weights])
-        if settings.optimizer == "rmsprop":
-            # As in TensorFlow, which keeps the first steps small.
-            for square in self._squares:
-                square.fill_(1)
 
-    def _state(self, name: str, tensors: list[Tensor]) -> list[Tensor]:
-        for index, tensor in enumerate(tensors):
-            self.register_buffer(f"{name}_{index}", tensor)
-        return tensors
+class _Options(NamedTuple):
+    rate_scale: float
+    weight_decay: float
+
+
+class Optimizer:
+    def __init__(self, tensors: Mapping[str, Tensor], config: Config, groups: Iterable[Mapping[str, Any]] = ()) -> None:
+        """Trains the parameters among `tensors`. A group has `params`, and their `rate_scale` or `weight_decay`."""
+        self._settings = config.learn
+        self._states = {
+            name: self._new_state(weight)
+            for name, weight in tensors.items()
+            if isinstance(weight, nn.Parameter) and weight.requires_grad
+        }
+        decay = config[AdamwSettings].weight_decay if AdamwSettings in config.groups else 0.0
+        chosen: dict[int, Mapping[str, Any]] = {}
+        for group in groups:
+            if unknown := group.keys() - {"params", *_Options._fields}:
+                raise InvalidArgument(
+                    f"a parameter group takes params, rate_scale and weight_decay, not {min(unknown)}"
+                )
+            chosen |= dict.fromkeys(map(id, group["params"]), group)
+        self._groups: dict[_Options, list[_State]] = {}
+        for state in self._states.values():
+            group = chosen.get(id(state.weight), {})
+            usual_decay = decay if state.weight.ndim > 1 else 0.0
+            options = _Options(group.get("rate_scale", 1.0), group.get("weight_decay", usual_decay))
+            self._groups.setdefault(options, []).append(state)
+
+    def _new_state(self, weight: Tensor) -> _State:
+        # Plain RMSprop starts at 1 as in TensorFlow, which keeps the first steps small.
+        square = torch.full_like(weight, self._settings.optimizer == "rmsprop")
+        return _State(weight, torch.zeros_like(weight), square, weight.new_zeros((), dtype=torch.float32))
+
+    def tensors(self) -> dict[str, Tensor]:
+        """By their stored names."""
+        return {
+            f"optimizer.{kind}.{name}": tensor
+            for name, state in self._states.items()
+            for kind, tensor in [("mean", state.mean), ("square", state.square), ("count", state.count_)]
+        }
 
     def descend(self, loss: Tensor, rate: float) -> Tensor:
-        """Takes one step down `loss`. Returns the gradient's norm before clipping."""
-        settings, weights = self._settings, self._weights
+        """One step down `loss`, for the weights that it reaches. Returns the gradient's norm before clipping."""
+        weights = [state.weight for state in self._states.values()]
         for weight in weights:
             weight.grad = None
         loss.backward()
-        grads = [weight.grad for weight in weights if weight.grad is not None]
-        team.average(grads)
-        norm = nn.utils.clip_grad_norm_(weights, settings.max_grad_norm or torch.inf, foreach=True)
-        decay, epsilon = settings.square_decay, settings.optimizer_epsilon
+        team.average([weight.grad for weight in weights if weight.grad is not None])
+        norm = nn.utils.clip_grad_norm_(weights, self._settings.max_grad_norm or torch.inf, foreach=True)
+        step = self._adam if self._settings.optimizer in ("adam", "adamw") else self._rmsprop
         with torch.no_grad():
-            if settings.optimizer == "adam":
-                state: tuple[Any, Any, Any, Any] = self._means, self._squares, [], self._counts
-                fixed: dict[str, Any] = {"fused": True, "amsgrad": False, "weight_decay": 0, "maximize": False}
-                adam(weights, grads, *state, beta1=0.9, beta2=decay, lr=rate, eps=epsilon, **fixed)
-                return norm
-            for weight, grad, mean, square in zip(weights, grads, self._means, self._squares, strict=True):
-                variance = square.mul_(decay).addcmul_(grad, grad, value=1 - decay)
-                if settings.optimizer == "centered-rmsprop":
-                    variance = (square - mean.lerp_(grad, 1 - decay).square()).clamp_(min=0)
-                weight.addcdiv_(grad, (variance + epsilon).sqrt_(), value=-rate)
+            for options, states in self._groups.items():
+                if reached := [state for state in states if state.weight.grad is not None]:
+                    step(reached, rate * options.rate_scale, options.weight_decay)
         return norm
+
+    def _adam(self, states: list[_State], rate: float, weight_decay: float) -> None:
+        weights, means, squares, counts = map(list, zip(*states, strict=True))
+        adam(
+            weights,
+            [weight.grad for weight in weights],
+            means,
+            squares,
+            [],
+            counts,
+            fused=True,
+            decoupled_weight_decay=True,
+            amsgrad=False,
+            beta1=0.9,
+            beta2=self._settings.square_decay,
+            lr=rate,
+            weight_decay=weight_decay,
+            eps=self._settings.optimizer_epsilon,
+            maximize=False,
+        )
+
+    def _rmsprop(self, states: list[_State], rate: float, weight_decay: float) -> None:
+        decay = self._settings.square_decay
+        for weight, mean, square, _ in states:
+            grad = weight.grad
+            assert grad is not None
+            variance = square.mul_(decay).addcmul_(grad, grad, value=1 - decay)
+            if self._settings.optimizer == "centered-rmsprop":
+                variance = (square - mean.lerp_(grad, 1 - decay).square()).clamp_(min=0)
+            if weight_decay:
+                weight.mul_(1 - rate * weight_decay)
+            weight.addcdiv_(grad, (variance + self._settings.optimizer_epsilon).sqrt_(), value=-rate)

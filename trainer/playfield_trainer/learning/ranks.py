@@ -1,41 +1,58 @@
 """What rank 0, which is the trainer, and any other learner processes say to each other."""
 
 import tomllib
+from collections.abc import Collection, Iterable
 
-import numpy as np
-import torch
 from torch import distributed as dist
 
+from playfield.errors import InvalidArgument
+from playfield.settings import parse_values, settings_of
 from playfield.spec import GameSpec
 from playfield.v1 import spec_pb2
-from playfield_trainer.algorithms.batch import Batch
-from playfield_trainer.config.resolve import Config, new_config
+from playfield.watchdog import moved, watched
+from playfield_trainer.config.resolve import GROUPS, Config, stored_config
 from playfield_trainer.learning import team
 from playfield_trainer.learning.learner import Learner
+from playfield_trainer.run.archives import Arrays, as_array
+from playfield_trainer.run.origin import Origin
 
 
-def lead(game: GameSpec, config: Config, arrays: team.Arrays | None) -> Learner:
-    """The trainer's learner. Other ranks need no arguments and no run directory: this tells them everything."""
-    learner = Learner(game, config)
+def lead(
+    game: GameSpec, config: Config, arrays: Arrays | None, replay: Iterable[Arrays] = (), origin: Origin | None = None
+) -> Learner:
+    """The trainer's learner. Other ranks need no run directory: this tells them everything."""
+    tell = team.tell if team.in_team() else lambda _: None
+    learner = Learner(game, config, origin)
     if arrays:
         learner.restore(arrays)
-    if team.in_team():
-        texts = {"game": game.to_proto().SerializeToString(), "config": config.to_toml().encode()}
-        team.tell({name: np.frombuffer(text, np.uint8) for name, text in texts.items()})
-        team.tell(learner.arrays())
+    tell({"game": as_array(game.to_proto().SerializeToString()), "config": as_array(config.to_toml().encode())})
+    tell(learner.arrays())
+    if learner.agent.replay is not None:
+        for part in replay:
+            learner.agent.replay.restore(part)
+            tell(part)
+            moved()
+    tell({})
     return learner
 
 
-def follow() -> None:
-    """The whole work of a rank other than 0. A run that had already finished has none."""
+def follow(named: Collection[str] = ()) -> None:
+    """The whole work of a rank other than 0. `named` is the user's classes that its own command names."""
     if not (setup := team.hear()):
         return
     game = GameSpec.from_proto(spec_pb2.GameSpec.FromString(setup["game"].tobytes()))
-    learner = Learner(game, new_config(tomllib.loads(setup["config"].tobytes().decode())))
+    config = stored_config(parse_values(tomllib.loads(setup["config"].tobytes().decode()), settings_of(*GROUPS)))
+    for setting, name in config.classes.items():
+        if name not in named:
+            raise InvalidArgument(f"rank 0 uses {name}; if you trust it, give every rank --{setting} {name}")
+    learner = Learner(game, config)
     learner.restore(team.hear())
-    while arrays := team.hear():
-        steps = int(arrays.pop("steps"))
-        learner.learn(Batch(**{name: torch.from_numpy(array) for name, array in arrays.items()}), steps)
+    while part := team.hear():
+        assert learner.agent.replay is not None
+        learner.agent.replay.restore(part)
+    while played := team.hear():
+        with watched("the learner"):
+            learner.learn(played, int(played.pop("steps")))
 
 
 def part() -> None:

@@ -4,15 +4,13 @@ Every rank runs the same update on the same batch. Only the costly part, the con
 each algorithm gives the update that one process would, with no distributed code of its own.
 """
 
-import io
 import logging
 import os
 import socket
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
 
-import numpy as np
 import psutil
 import torch
 from numpy.typing import NDArray
@@ -20,10 +18,9 @@ from torch import Tensor
 from torch import distributed as dist
 
 from playfield.errors import InvalidArgument
+from playfield_trainer.run.archives import Arrays, pack, unpack
 
 log = logging.getLogger(__name__)
-
-Arrays = Mapping[str, NDArray[Any]]
 
 
 def _interface_towards(host: str, port: str) -> str:
@@ -46,8 +43,10 @@ def join_team() -> None:
     if "GLOO_SOCKET_IFNAME" not in os.environ:
         os.environ["GLOO_SOCKET_IFNAME"] = _interface_towards(host, port)
     log.info("waiting for all %s learners to meet at %s, port %s", os.environ["WORLD_SIZE"], host, port)
+    # NCCL refuses two ranks on one GPU.
+    own_gpu = torch.cuda.is_available() and int(os.getenv("LOCAL_WORLD_SIZE", "1")) <= torch.cuda.device_count()
     # Ranks wait as long as it takes for rollouts to come. One that dies is noticed by its closed connection.
-    dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=timedelta(days=20))
+    dist.init_process_group("cpu:gloo,cuda:nccl" if own_gpu else "gloo", timeout=timedelta(days=20))
 
 
 def in_team() -> bool:
@@ -56,16 +55,17 @@ def in_team() -> bool:
 
 def tell(arrays: Arrays) -> None:
     """Rank 0 sends; the others `hear`. An archive of arrays, because torch's way of sending objects is pickle."""
-    archive = io.BytesIO()
-    np.savez(archive, allow_pickle=False, **arrays)
-    dist.broadcast(torch.tensor([archive.tell()]), 0)
-    dist.broadcast(torch.frombuffer(archive.getbuffer(), dtype=torch.uint8), 0)
+    archive = bytearray(pack(arrays))
+    dist.broadcast(torch.tensor([len(archive)]), 0)
+    dist.broadcast(torch.frombuffer(archive, dtype=torch.uint8), 0)
 
 
 def hear() -> dict[str, NDArray[Any]]:
-    dist.broadcast(size := torch.tensor([0]), 0)
-    dist.broadcast(data := torch.empty(int(size), dtype=torch.uint8), 0)
-    return dict(np.load(io.BytesIO(data.numpy().data), allow_pickle=False))
+    size = torch.tensor([0])
+    dist.broadcast(size, 0)
+    data = torch.empty(int(size), dtype=torch.uint8)
+    dist.broadcast(data, 0)
+    return unpack(data.numpy().tobytes())
 
 
 def split_rows(compute: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:

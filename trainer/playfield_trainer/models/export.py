@@ -1,123 +1,170 @@
-"""A network as a policy file.
+"""A policy as a file. It is traced once, which is slow, and each export only fills in the weights."""
 
-torch's exporter takes most of a second, and a policy is published several times a second. So the graph is written
-directly from the network's layers, once, and each export only fills in its weights.
-"""
-
-import functools
+import contextlib
+import io
 import json
-from collections.abc import Callable
-from typing import Any
+import warnings
+from collections.abc import Iterator
 
+import numpy as np
+import onnx
+import onnxruntime
 import torch
-from onnx import ModelProto, TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
+from playfield.errors import PlayfieldError
 from playfield.signature import signature
 from playfield.spec import METADATA_KEY, GameSpec, PolicySpec
-from playfield_trainer.config.settings import DqnSettings
-from playfield_trainer.models.inputs import WHITENED_LIMIT
-from playfield_trainer.models.networks import FlattenChannelsLast, Network
+from playfield_trainer.models.networks import Policy
+from playfield_trainer.models.stored import stored_tensors, to_numpy
+from playfield_trainer.run.origin import DIVIDED_KEY, NETWORK_KEY
 
-_OPSET, _IR_VERSION = 17, 8
+_OPSET = 17
+_TOLERANCE, _BFLOAT16_TOLERANCE = 1e-3, 0.2
+# A greedy choice between near ties can go either way.
+_ROWS_THAT_MAY_DIFFER = 0.1
+
+
+class Diverged(PlayfieldError):
+    def __init__(self, steps: int, what: str) -> None:
+        super().__init__(
+            f"learning diverged at step {steps:,}: {what} is not finite. The last checkpoint is intact; "
+            "try a new run with a lower learning_rate"
+        )
+
+
+@contextlib.contextmanager
+def _evaluating(module: nn.Module) -> Iterator[None]:
+    modes = {part: part.training for part in module.modules()}
+    module.eval()
+    try:
+        with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            yield
+    finally:
+        for part, training in modes.items():
+            part.training = training
+
+
+def _trace(policy: Policy, game: GameSpec) -> onnx.ModelProto:
+    """The weights come out as inputs, under their `state_dict` names."""
+    example = torch.zeros(2, *game.observation_shape, dtype=torch.uint8, device=policy.reward_scale.device)
+    names = ["observations", "logits", "value"]
+    file = io.BytesIO()
+    # It warns of its own deprecation, and of whatever it might trace wrongly. `check` finds what it did.
+    with warnings.catch_warnings(action="ignore"), _evaluating(policy):
+        torch.onnx.export(
+            policy,
+            (example,),
+            file,  # type: ignore[arg-type]
+            dynamo=False,
+            export_params=False,
+            # Or weights that happen to be equal now, such as biases, would become one.
+            keep_initializers_as_inputs=True,
+            do_constant_folding=False,
+            opset_version=_OPSET,
+            input_names=names[:1],
+            output_names=names[1:],
+            dynamic_axes={name: {0: "N"} for name in names},
+        )
+    return onnx.ModelProto.FromString(file.getvalue())
+
+
+def _fold_division(graph: onnx.GraphProto) -> str | None:
+    """Dividing the first weights by 255 does the same as dividing the pixels, and lets int8 read the bytes themselves.
+
+    Takes that division out if only a convolution follows it, and returns the name of the weights to divide instead.
+    """
+
+    def only_reader(name: str, operator: str) -> onnx.NodeProto | None:
+        readers = [node for node in graph.node if name in node.input]
+        return readers[0] if [node.op_type for node in readers] == [operator] else None
+
+    cast = only_reader("observations", "Cast")
+    division = cast and only_reader(cast.output[0], "Div")
+    convolution = division and only_reader(division.output[0], "Conv")
+    if not (division and convolution and only_reader(convolution.input[1], "Conv")):
+        return None
+    if convolution.input[1] not in (entry.name for entry in graph.input):
+        return None
+    convolution.input[0] = division.input[0]
+    graph.node.remove(division)
+    return str(convolution.input[1])
+
+
+def _relative_errors(ours: Tensor, theirs: Tensor) -> Tensor:
+    """For each row, against the size of all."""
+    return (ours - theirs).reshape(len(ours), -1).abs().amax(1) / ours.abs().max().clamp(min=1e-30)
 
 
 class Exporter:
-    def __init__(self, network: Network, game: GameSpec, dqn: DqnSettings | None = None) -> None:
-        self._model = helper.make_model(
-            helper.make_graph([], "policy", *signature(game)),
-            opset_imports=[helper.make_opsetid("", _OPSET)],
-            ir_version=_IR_VERSION,
-            producer_name="playfield",
-        )
-        self._sources: list[Callable[[], Tensor]] = []
-        self._epsilon = 1.0
+    def __init__(self, policy: Policy, game: GameSpec, network_name: str) -> None:
+        self._policy, self._game = policy, game
+        self._model = _trace(policy, game)
+        graph, traced = self._model.graph, policy.state_dict(keep_vars=True)
+        divided = None if policy.network.inputs.whiten else _fold_division(graph)
 
-        x = self._inputs(network, game)
-        first, *rest = network.torso
-        # Dividing the first weights by 255 does the same as dividing the pixels, and costs nothing.
-        x = self._layer(first, x, gain=1 if network.inputs.whiten else 1 / 255)
-        for layer in rest:
-            x = self._layer(layer, x)
-        logits = self._layer(network.action_head, x)
-        # Only the first value head: RND's is of no use outside training.
-        value_head = network.value_head
-        value = self._node(
-            "Gemm", x, self._tensor(lambda: value_head.weight[:1]), self._tensor(lambda: value_head.bias[:1]), transB=1
-        )
-        if dqn:
-            logits, value = self._epsilon_greedy(logits, value if dqn.dueling else None, len(game.actions))
-        self._model.graph.node.append(helper.make_node("Identity", [logits], ["logits"]))
-        self._model.graph.node.append(helper.make_node("Squeeze", [value, self._constant([1])], ["value"]))
+        stored = {id(tensor): name for name, tensor in stored_tensors("network", policy.network).items()}
+        names = {entry.name: stored.get(id(traced[entry.name]), entry.name) for entry in graph.input[1:]}
+        read = {name for node in graph.node for name in node.input}
+        names = {old: new for old, new in names.items() if old in read}
+        for node in graph.node:
+            node.input[:] = [names.get(name, name) for name in node.input]
+        self._sources = {new: old for old, new in names.items()}
+        self._divided = names[divided] if divided else ""
 
-    def export(self, spec: PolicySpec, epsilon: float = 0.0) -> bytes:
-        """`epsilon` is DQN's chance of a random action."""
-        # Kept off 0, whose logarithm is infinite, and off 1, which would hide the greedy action.
-        self._epsilon = min(max(epsilon, 1e-8), 0.999)
+        inputs, outputs = signature(game)
+        graph.CopyFrom(onnx.helper.make_graph(graph.node, "policy", inputs, outputs))
+        self._model.producer_name, self._model.producer_version = "playfield", ""
+        onnx.helper.set_model_props(
+            self._model, {METADATA_KEY: "", NETWORK_KEY: network_name, DIVIDED_KEY: self._divided}
+        )
+
+    def export(self, spec: PolicySpec) -> bytes:
         # A protobuf message keeps every value that it was ever given, so the weights go into a new one each time.
-        model = ModelProto()
+        model = onnx.ModelProto()
         model.CopyFrom(self._model)
-        for initializer, source in zip(model.graph.initializer, self._sources, strict=True):
-            initializer.raw_data = source().detach().cpu().contiguous().numpy().tobytes()
-        model.metadata_props.add(key=METADATA_KEY, value=json.dumps(spec.to_dict()))
+        model.metadata_props[0].value = json.dumps(spec.to_dict())
+        tensors = self._policy.state_dict()
+        for name, source in self._sources.items():
+            array = to_numpy(tensors[source] / 255 if name == self._divided else tensors[source])
+            kind = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+            model.graph.initializer.add(name=name, data_type=kind, dims=array.shape, raw_data=array.tobytes())
         return model.SerializeToString()
 
-    def _node(self, operator: str, *inputs: str, **attributes: Any) -> str:
-        output = f"{operator.lower()}_{len(self._model.graph.node)}"
-        self._model.graph.node.append(helper.make_node(operator, inputs, [output], output, **attributes))
-        return output
-
-    def _tensor(self, source: Callable[[], Tensor]) -> str:
-        initializers = self._model.graph.initializer
-        initializers.append(numpy_helper.from_array(source().detach().cpu().numpy(), f"tensor_{len(initializers)}"))
-        initializers[-1].ClearField("raw_data")
-        self._sources.append(source)
-        return initializers[-1].name
-
-    def _constant(self, value: object) -> str:
-        tensor = torch.tensor(value)
-        return self._tensor(lambda: tensor)
-
-    def _inputs(self, network: Network, game: GameSpec) -> str:
-        x = self._node("Cast", "observations", to=TensorProto.FLOAT)
-        if network.inputs.whiten:
-            x = self._node("Sub", x, self._tensor(network.inputs.offset))
-            x = self._node("Mul", x, self._tensor(network.inputs.scale))
-            x = self._node("Clip", x, self._constant(-WHITENED_LIMIT), self._constant(WHITENED_LIMIT))
-        if game.color:
-            x = self._node("Transpose", x, perm=[0, 1, 4, 2, 3])
-            x = self._node("Reshape", x, self._constant([0, 3 * game.stack, game.frame_height, game.frame_width]))
-        return x
-
-    def _layer(self, layer: nn.Module, x: str, gain: float = 1) -> str:
-        weights = [
-            self._tensor(
-                functools.partial(torch.mul, parameter, gain) if name == "weight" and gain != 1 else parameter.detach
-            )
-            for name, parameter in layer.named_parameters()
+    def check(self, file: bytes, steps: int, frames: Tensor, stacks: Tensor) -> None:
+        """Raises unless the file gives on these real frames what the learner does, and a server would take it."""
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+        observations = frames[stacks].cpu().numpy()
+        noise = np.random.default_rng(0).integers(256, size=(2, *self._game.observation_shape), dtype=np.uint8)
+        outputs = [
+            session.run(None, {"observations": rows}) for rows in (observations, observations[:1], noise, 0 * noise)
         ]
-        match layer:
-            case nn.Conv2d():
-                return self._node("Conv", x, *weights, strides=layer.stride, pads=layer.padding * 2)
-            case nn.Linear():
-                return self._node("Gemm", x, *weights, transB=1)
-            case nn.LayerNorm():
-                return self._node("LayerNormalization", x, *weights, epsilon=layer.eps)
-            case nn.ReLU():
-                return self._node("Relu", x)
-            case FlattenChannelsLast():
-                return self._node("Flatten", self._node("Transpose", x, perm=[0, 2, 3, 1]))
-        raise TypeError(f"no ONNX form for {layer}")
+        if not all(np.isfinite(output).all() for pair in outputs for output in pair):
+            raise Diverged(steps, "the policy's output")
 
-    def _epsilon_greedy(self, q: str, state_value: str | None, actions: int) -> tuple[str, str]:
-        """Logits whose softmax is the epsilon-greedy choice, and the best action's value."""
+        network = self._policy.network
+        with _evaluating(self._policy):
+            x = network.inputs(frames, stacks, torch.float32).contiguous()
+            expected = self._policy.from_features(network.encoder(x))
+        for name, ours, batched, alone in zip(("logits", "value"), expected, *outputs[:2], strict=True):
+            errors = _relative_errors(ours.cpu(), torch.from_numpy(batched))
+            same_alone = name == "logits" or np.allclose(alone, batched[:1], atol=_TOLERANCE * abs(batched).max())
+            if (errors > _TOLERANCE).float().mean() > _ROWS_THAT_MAY_DIFFER or not same_alone:
+                raise PlayfieldError(
+                    f"the policy file's {name} would not be the network's. It is traced once, so in eval mode it must "
+                    "not branch on its input, draw random numbers, mix rows or keep state outside its state_dict"
+                )
 
-        def other_and_best() -> Tensor:
-            return (torch.tensor([0, 1 - self._epsilon]) + self._epsilon / actions).log()
-
-        best = self._node("ArgMax", q, axis=1, keepdims=0)
-        logits = self._node("OneHot", best, self._constant(actions), self._tensor(other_and_best))
-        value = self._node("ReduceMax", q, axes=[1])
-        if state_value:
-            value = self._node("Add", self._node("Sub", value, self._node("ReduceMean", q, axes=[1])), state_value)
-        return logits, value
+    def check_precision(self, frames: Tensor, stacks: Tensor) -> None:
+        """The file is float32. A network that bfloat16 changes would be trained as one and served as another."""
+        network = self._policy.network
+        with _evaluating(network):
+            exact = network.features(network.inputs(frames, stacks, torch.float32))
+            error = (network.features(network.inputs(frames, stacks)) - exact).norm() / exact.norm()
+        if error > _BFLOAT16_TOLERANCE:
+            raise PlayfieldError(
+                f"in bfloat16 this network's features are off by {error:.0%} from the policy file's; "
+                "pass --precision float32"
+            )

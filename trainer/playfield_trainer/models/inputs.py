@@ -8,7 +8,8 @@ from torch import Tensor, nn
 # The learner shares its cores with emulators, and these copies are too small to gain from OpenCV's pool.
 cv2.setNumThreads(0)
 
-WHITENED_LIMIT = 5.0
+_WHITENED_LIMIT = 5.0
+_MOST_MERGED_CHANNELS = 128
 _DEVIATION_FLOOR = 4.0
 
 
@@ -25,6 +26,9 @@ class RunningMoments(nn.Module):
         self.register_buffer("mean", torch.zeros(shape))
         self.register_buffer("variance", torch.zeros(shape))
 
+    def stored(self) -> dict[str, Tensor]:
+        return {"count": self.count, "mean": self.mean, "variance": self.variance}
+
     def observe(self, rows: Tensor) -> None:
         rows = rows.to(self.mean)
         self.count += len(rows)
@@ -38,32 +42,65 @@ class RunningMoments(nn.Module):
 class Inputs(nn.Module):
     """Whitens each pixel, or only divides by 255."""
 
+    offset: Tensor
+    gain: Tensor
+
     def __init__(self, frame_shape: tuple[int, ...], whiten: bool, dtype: torch.dtype) -> None:
         super().__init__()
         self.moments = RunningMoments(frame_shape)
         self.whiten, self.dtype = whiten, dtype
+        self.register_buffer("offset", torch.zeros(frame_shape))
+        self.register_buffer("gain", torch.zeros(frame_shape))
+        self.restored()
+
+    def stored(self) -> dict[str, nn.Module]:
+        return {"moments": self.moments}
+
+    def restored(self) -> None:
+        # Both are rounded so that bfloat16 holds them exactly: the learner and the export then agree.
+        self.offset.copy_(self.moments.mean.round())
+        self.gain.copy_((1 / (self.moments.variance.sqrt() + _DEVIATION_FLOOR)).bfloat16())
 
     def observe(self, frames: Tensor) -> None:
         if self.whiten:
             self.moments.observe(frames)
+            self.restored()
 
-    # Both are rounded so that bfloat16 holds them exactly: the learner and the export then agree.
-    def offset(self) -> Tensor:
-        return self.moments.mean.round()
+    def adopt(self, offset: Tensor, gain: Tensor, count: int) -> None:
+        """Takes on the whitening of a policy file, as though it had come from `count` frames."""
+        self.moments.mean.copy_(offset)
+        self.moments.variance.copy_((1 / gain - _DEVIATION_FLOOR).square())
+        self.moments.count.fill_(count)
+        self.restored()
 
-    def scale(self) -> Tensor:
-        return (1 / (self.moments.variance.sqrt() + _DEVIATION_FLOOR)).bfloat16().float()
+    def scaled(self, frames: Tensor, dtype: torch.dtype) -> Tensor:
+        """Frames may have any axes before their own."""
+        x = frames.to(dtype)
+        if not self.whiten:
+            return x.div_(255)
+        return x.sub_(self.offset.to(dtype)).mul_(self.gain.to(dtype)).clamp_(-_WHITENED_LIMIT, _WHITENED_LIMIT)
 
-    def forward(self, frames: Tensor, stacks: Tensor) -> Tensor:
-        """`stacks` is `[N, stack]` positions in `frames`. Each frame is scaled once, however many stacks hold it."""
-        scaled = frames.to(self.dtype)
-        if self.whiten:
-            scaled.sub_(self.offset().to(self.dtype)).mul_(self.scale().to(self.dtype))
-            scaled.clamp_(-WHITENED_LIMIT, WHITENED_LIMIT)
-        else:
-            scaled.div_(255)
-        interleave = interleave_on_cpu if scaled.device.type == "cpu" else interleave_anywhere
-        return interleave(scaled.reshape(*scaled.shape[:3], -1), stacks).permute(0, 3, 1, 2)
+    def of_observations(self, observations: Tensor) -> Tensor:
+        """As a policy file takes them, to float32 `[N, channels, height, width]`."""
+        x = self.scaled(observations, torch.float32)
+        if x.ndim == 4:
+            return x
+        stack, height, width, channels = map(int, x.shape[1:])
+        return x.permute(0, 1, 4, 2, 3).reshape(-1, stack * channels, height, width)
+
+    def forward(self, frames: Tensor, stacks: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+        """`stacks` is `[..., stack]` positions in `frames`. Returns `[N, channels, height, width]`, a row for each.
+
+        Each frame that is needed is scaled once, however many stacks hold it.
+        """
+        stacks = stacks.flatten(0, -2)
+        if stacks.numel() < len(frames):
+            needed, stacks = stacks.unique(return_inverse=True)
+            frames = frames[needed]
+        scaled = self.scaled(frames, dtype or self.dtype)
+        scaled = scaled.reshape(*scaled.shape[:3], -1)
+        merges = scaled.device.type == "cpu" and stacks.shape[1] * scaled.shape[3] <= _MOST_MERGED_CHANNELS
+        return (interleave_on_cpu if merges else interleave_anywhere)(scaled, stacks).permute(0, 3, 1, 2)
 
 
 def interleave_anywhere(frames: Tensor, stacks: Tensor) -> Tensor:

@@ -1,81 +1,123 @@
-"""The convolutional networks."""
+"""A network: its inputs, an encoder, and two heads."""
 
+import copy
 import math
 
 import torch
 from torch import Tensor, nn
 
+from playfield import watchdog
+from playfield.errors import InvalidArgument
 from playfield.spec import GameSpec
+from playfield.user_code import load_class
 from playfield_trainer.config.settings import LearnSettings
 from playfield_trainer.learning import team
+from playfield_trainer.models.encoders import ENCODERS, Shape, orthogonal
 from playfield_trainer.models.inputs import Inputs
-
-_CHANNELS = {"small": (16, 32, 32), "nature": (32, 64, 64)}
-_KERNELS_AND_STRIDES = ((8, 4), (4, 2), (3, 1))
-UNITS = {"small": 256, "nature": 512}
 
 _CHUNK = 256
 
 
-class FlattenChannelsLast(nn.Module):
-    """Flattens in memory order, which takes no copy."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x.permute(0, 2, 3, 1).flatten(1)
+def input_shape(game: GameSpec, stack: int) -> Shape:
+    return stack * math.prod(game.frame_shape[2:]), game.frame_height, game.frame_width
 
 
-def orthogonal(layer: nn.Conv2d | nn.Linear, gain: float = math.sqrt(2)) -> nn.Module:
-    nn.init.orthogonal_(layer.weight, gain)
-    assert layer.bias is not None
-    nn.init.zeros_(layer.bias)
-    return layer
-
-
-def _padding(pixels: int) -> int:
-    """For each side. The strides fit 36 pixels and every 8 more, and would never read the last of any other number."""
-    return math.ceil((36 - pixels) % 8 / 2)
-
-
-def encoder(size: str, game: GameSpec, stack: int, activation: nn.Module) -> list[nn.Module]:
-    """Three convolutions and a linear layer of `UNITS[size]` outputs."""
-    channels, height, width = stack * (3 if game.color else 1), game.frame_height, game.frame_width
-    padding = _padding(height), _padding(width)
-    height, width = height + 2 * padding[0], width + 2 * padding[1]
-    layers: list[nn.Module] = []
-    for outputs, (kernel, stride) in zip(_CHANNELS[size], _KERNELS_AND_STRIDES, strict=True):
-        layers += [orthogonal(nn.Conv2d(channels, outputs, kernel, stride, 0 if layers else padding)), activation]
-        channels, height, width = outputs, (height - kernel) // stride + 1, (width - kernel) // stride + 1
-    return [*layers, FlattenChannelsLast(), orthogonal(nn.Linear(channels * height * width, UNITS[size]))]
+def lay_channels_last(layers: nn.Module) -> None:
+    for layer in layers.modules():
+        if isinstance(layer, nn.Conv2d):
+            layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def run_layers(layers: nn.Module, x: Tensor) -> Tensor:
     """Computes in the input's precision and returns float32. Chunks keep the activations in the CPU's cache."""
 
     def compute(rows: Tensor) -> Tensor:
+        outputs = []
         with torch.autocast(rows.device.type, torch.bfloat16, enabled=rows.dtype == torch.bfloat16):
-            return torch.cat([layers(chunk) for chunk in ((rows,) if rows.is_cuda else rows.split(_CHUNK))]).float()
+            for chunk in (rows,) if rows.is_cuda else rows.tensor_split(max(1, math.ceil(len(rows) / _CHUNK))):
+                outputs.append(layers(chunk))
+                watchdog.moved()
+        return torch.cat(outputs).float()
 
     return team.split_rows(compute, x)
 
 
+@torch.no_grad()
+def _feature_count(name: str, encoder: object, shape: Shape) -> int:
+    if not isinstance(encoder, nn.Module):
+        raise InvalidArgument(f"{name} must make a torch.nn.Module, and made a {type(encoder).__name__}")
+    features = encoder.eval()(torch.zeros(2, *shape))
+    encoder.train()
+    if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != 2:
+        came = list(features.shape) if isinstance(features, Tensor) else f"a {type(features).__name__}"
+        raise InvalidArgument(f"{name} must map {[2, *shape]} to [2, features], and gave {came}")
+    return features.shape[1]
+
+
+@torch.no_grad()
+def _takes_channels_last(encoder: nn.Module, shape: Shape) -> bool:
+    """It is the faster layout, but `x.view(len(x), -1)` refuses it."""
+    trial = copy.deepcopy(encoder).eval()
+    lay_channels_last(trial)
+    try:
+        trial(torch.zeros(2, *shape).to(memory_format=torch.channels_last))
+    except RuntimeError:
+        return False
+    return True
+
+
 class Network(nn.Module):
-    """A shared torso under a head with an output for each action, and a head with one for each kind of value."""
+    """A shared encoder under a head with an output for each action, and a head with one for each kind of value."""
 
     def __init__(self, game: GameSpec, settings: LearnSettings, dtype: torch.dtype, values: int = 1) -> None:
         super().__init__()
-        units, small = UNITS[settings.network], settings.network == "small"
+        name, shape = settings.network, input_shape(game, game.stack)
         self.inputs = Inputs(game.frame_shape, settings.whiten, dtype)
-        self.torso = nn.Sequential(
-            *encoder(settings.network, game, game.stack, nn.ReLU(inplace=True)),
-            *([nn.LayerNorm(units)] if small else []),
-            nn.ReLU(),
-        )
-        self.action_head = nn.Linear(units, len(game.actions))
-        self.value_head = nn.Linear(units, values)
+        self.encoder: nn.Module = (ENCODERS.get(name) or load_class(name))(shape)
+        features = _feature_count(name, self.encoder, shape)
+        self._channels_last = name in ENCODERS or _takes_channels_last(self.encoder, shape)
+        if self._channels_last:
+            lay_channels_last(self.encoder)
+        self.action_head = nn.Linear(features, len(game.actions))
+        self.value_head = nn.Linear(features, values)
         orthogonal(self.action_head, 0.01)
-        orthogonal(self.value_head, 0.01 if small else 1.0)
+        orthogonal(self.value_head, 1.0 if name == "nature" else 0.01)
+
+    def stored(self) -> dict[str, nn.Module]:
+        return {
+            "inputs": self.inputs,
+            "torso": self.encoder,
+            "action_head": self.action_head,
+            "value_head": self.value_head,
+        }
+
+    def features(self, x: Tensor) -> Tensor:
+        return run_layers(self.encoder, x if self._channels_last else x.contiguous())
+
+    def heads(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        return self.action_head(features), self.value_head(features)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """`x` comes from `self.inputs`. Returns `[N, actions]` and `[N, values]`."""
-        features = run_layers(self.torso, x)
-        return self.action_head(features), self.value_head(features)
+        return self.heads(self.features(x))
+
+
+class Policy(nn.Module):
+    """What a policy file computes: from raw observations to logits, and to the value in the rewards' own scale."""
+
+    reward_scale: Tensor
+
+    def __init__(self, network: Network, head: nn.Module | None) -> None:
+        super().__init__()
+        self.network, self.head = network, head
+        self.register_buffer("reward_scale", torch.ones((), device=network.action_head.weight.device))
+
+    def from_features(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        logits, values = self.network.heads(features)
+        if self.head is not None:
+            logits, values = self.head(logits, values)
+        # Any further value, such as RND's, is of no use outside training.
+        return logits, values[:, 0] * self.reward_scale
+
+    def forward(self, observations: Tensor) -> tuple[Tensor, Tensor]:
+        return self.from_features(self.network.encoder(self.network.inputs.of_observations(observations)))

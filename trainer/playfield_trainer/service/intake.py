@@ -11,7 +11,7 @@ import time
 from collections import deque
 from typing import NamedTuple
 
-from playfield.data.rollout import Rollout
+from playfield.data.rollout import Ending, Rollout
 from playfield.errors import Unavailable
 from playfield_trainer.service.roster import Client
 
@@ -49,7 +49,7 @@ class Intake:
         self._durations: deque[float] = deque(maxlen=32)
         self._queue: list[_Delivery] = []
         self._learning: list[_Delivery] = []
-        self._scores: list[float] = []
+        self._endings: list[Ending] = []
         self._arrived = asyncio.Event()
         self._closed = False
 
@@ -81,8 +81,8 @@ class Intake:
             self._arrived.set()
         self._grant()
 
-    async def take(self) -> tuple[list[Rollout], list[float]] | None:
-        """A batch and the scores of the games that have ended, dropped rollouts included. None if it is not in yet."""
+    async def take(self) -> tuple[list[Rollout], list[Ending]] | None:
+        """A batch and the games that have ended, dropped rollouts included. None if it is not in yet."""
         if len(self._queue) < self._batch:
             self._arrived.clear()
             with contextlib.suppress(TimeoutError):
@@ -99,8 +99,8 @@ class Intake:
             self._grant()
             return None
         self._learning = self._pop(self._batch)
-        scores, self._scores = self._scores, []
-        return [delivery.rollout for delivery in self._learning], scores
+        endings, self._endings = self._endings, []
+        return [delivery.rollout for delivery in self._learning], endings
 
     def count_learned(self) -> None:
         """The batch last taken. It keeps its place until the update is published."""
@@ -119,7 +119,7 @@ class Intake:
 
     def _pop(self, count: int) -> list[_Delivery]:
         taken, self._queue = self._queue[:count], self._queue[count:]
-        self._scores += [score for delivery in taken for score in delivery.rollout.scores]
+        self._endings += [ending for delivery in taken for ending in delivery.rollout.endings]
         return taken
 
     def _release(self, client: Client, group: int) -> _Permit | None:
@@ -152,7 +152,8 @@ class Intake:
         for (client, group), permit in list(self._permits.items()):
             if permit.granted_at > overdue:
                 return
-            if len(waiting) > (client in waiting) and permit.rollouts:
+            another_is_waiting = bool(waiting - {client})
+            if another_is_waiting and permit.rollouts:
                 client.late = True
                 self._reserved -= permit.rollouts
                 self._permits[client, group] = permit._replace(rollouts=0)

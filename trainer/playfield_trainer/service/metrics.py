@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from prometheus_client import CollectorRegistry, ProcessCollector
-from prometheus_client.metrics_core import GaugeMetricFamily, Metric
+from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from playfield.v1.trainer_pb2 import GetStatusResponse, StageSeconds, StepCounts
@@ -25,13 +25,22 @@ class _Status(Collector):
         )
         for stage in StageSeconds.DESCRIPTOR.fields_by_name:
             slowest.add_metric([stage], stage == status.slowest_stage)
-        totals = GaugeMetricFamily("playfield_steps", "What became of the steps sent", labels=["outcome"])
-        clients = GaugeMetricFamily("playfield_client_steps", "The same, for each client", labels=["client", "outcome"])
-        for outcome in StepCounts.DESCRIPTOR.fields_by_name:
-            totals.add_metric([outcome], getattr(status.steps, outcome))
-            for client in status.clients:
-                clients.add_metric([client.client_id, outcome], getattr(client.steps, outcome))
-        yield from (slowest, totals, clients)
+        yield slowest
+        yield from _step_counts("playfield", [], [([], status.steps)])
+        yield from _step_counts(
+            "playfield_client", ["client"], [([one.client_id], one.steps) for one in status.clients]
+        )
+
+
+def _step_counts(prefix: str, labels: list[str], rows: list[tuple[list[str], StepCounts]]) -> Iterator[Metric]:
+    """Each step that was sent is either pending or under one outcome, so sums are true."""
+    settled = CounterMetricFamily(f"{prefix}_steps", "What became of the steps sent", labels=[*labels, "outcome"])
+    pending = GaugeMetricFamily(f"{prefix}_pending_steps", "Steps that are queued or being learned", labels=labels)
+    for values, counts in rows:
+        pending.add_metric(values, counts.pending)
+        for outcome in ("learned", "duplicate", "stale", "rejected"):
+            settled.add_metric([*values, outcome], getattr(counts, outcome))
+    yield from (settled, pending)
 
 
 def status_registry(status: Callable[[], GetStatusResponse]) -> CollectorRegistry:

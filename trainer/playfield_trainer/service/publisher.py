@@ -14,7 +14,7 @@ class Publisher:
     def __init__(self) -> None:
         self._chunks: list[WatchPoliciesResponse] = []
         self._changed = asyncio.Event()
-        self._closed = False
+        self._closed = self._finished = False
 
     def publish(self, policy: bytes) -> None:
         self._chunks = [
@@ -24,9 +24,9 @@ class Publisher:
         self._chunks[-1].sha256 = hashlib.sha256(policy).digest()
         self._wake()
 
-    def close(self) -> None:
+    def close(self, *, finished: bool = False) -> None:
         """Ends each watch once it has the newest policy."""
-        self._closed = True
+        self._closed, self._finished = True, finished
         self._wake()
 
     def _wake(self) -> None:
@@ -41,6 +41,8 @@ class Publisher:
                 for chunk in sent:
                     yield chunk
             elif self._closed:
+                if self._finished:
+                    yield WatchPoliciesResponse(finished=True)
                 return
             else:
                 try:

@@ -37,7 +37,10 @@ class Client:
         """Adds steps to a field of `StepCounts`: newly sent ones, or ones that were counted under `was`."""
         for counter in (self.steps, self.totals):
             counter[outcome] += steps
-            counter[was or "sent"] += -steps if was else steps
+            if was:
+                counter[was] -= steps
+            else:
+                counter["sent"] += steps
 
     def has_sent(self, sequence: int) -> bool:
         return sequence <= self._floor or sequence in self._sequences

@@ -9,14 +9,17 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-from playfield.data.rollout import Rollout
-from playfield.files import replace_file
+from playfield.data.rollout import Ending, Rollout
 from playfield.spec import GameSpec, PolicySpec
+from playfield.supervisor import FOR_USER
+from playfield.watchdog import watched
+from playfield_trainer.config.algorithms import algorithm_named
 from playfield_trainer.config.resolve import Config
-from playfield_trainer.run.checkpoints import Checkpoint, save_checkpoint
-from playfield_trainer.run.directory import POLICY, RunDir
-from playfield_trainer.run.logs import RunLog, write_summary
+from playfield_trainer.run.directory import RunDir
+from playfield_trainer.run.keeper import Keeper
+from playfield_trainer.run.origin import read_origin
 from playfield_trainer.run.progress import Progress
+from playfield_trainer.run.stored import POLICY, Run
 from playfield_trainer.service.intake import Intake
 from playfield_trainer.service.pace import Pace
 from playfield_trainer.service.publisher import Publisher
@@ -36,108 +39,147 @@ _SUMMARY_SECONDS = 0.5
 class Trainer:
     """Lives on the event loop, but for the learner, which has a thread of its own."""
 
-    def __init__(
-        self, game: GameSpec, config: Config, run_dir: RunDir, checkpoint: Checkpoint | None, command_started: float
-    ) -> None:
-        self.game, self.config, self._path = game, config, run_dir.path
-        self._resume_from = checkpoint
-        self.progress = checkpoint.progress if checkpoint else Progress()
-        self.progress.enter_command(command_started)
-        self._version = run_dir.begin_incarnation(config, self.progress.updates)
+    def __init__(self, game: GameSpec, config: Config, run_dir: RunDir, command_started: float) -> None:
+        self._checkpoint, self._stored = run_dir.checkpoint(), Run(run_dir.path)
+        self.progress = progress = self._checkpoint.progress if self._checkpoint else Progress()
+        earlier = self._stored.config if self._checkpoint else config
+        self.had_ended = progress.reaches_end(earlier.run) and progress.reaches_end(config.run)
+        self.game, self.config = game, earlier if self.had_ended else config
+        if self.had_ended:
+            self._version = run_dir.version(progress.updates)
+        else:
+            self._version = run_dir.begin_incarnation(progress.updates)
+            progress.enter_command(command_started)
+            if progress.steps and earlier.run.steps != config.run.steps:
+                progress.earlier_lengths.append([progress.steps, earlier.run.steps])
+        self._keeper = Keeper(run_dir, self.config, progress, self._version)
         self.roster = Roster(self._version, config.run.seed)
-        # Replay is off-policy anyway, so DQN has no use for dropping old rollouts.
-        self.intake = Intake(config.learn.batch_rollouts, config.learn.max_lag, drop_stale=not config.dqn)
+        on_policy = algorithm_named(config.run.algo).on_policy
+        self.intake = Intake(config.learn.batch_rollouts, config.learn.max_lag, drop_stale=on_policy)
         self.publisher = Publisher()
         self.pace = Pace()
-        self.concluded = False
-        """Finished, with the final checkpoint and policy on disk. Only then are clients told."""
+        self.finished = False
+        """At its end, and all on disk. Only then are clients told."""
         self._thread = ThreadPoolExecutor(1, "learner")
-
-    @property
-    def finished(self) -> bool:
-        return self.progress.is_finished(self.config.run)
 
     @property
     def spec(self) -> PolicySpec:
         version = self._version._replace(update=self.progress.updates)
         return PolicySpec(self.game, self.config.algorithm, self.progress.steps, version)
 
+    @property
+    def _at_end(self) -> bool:
+        return self.progress.reaches_end(self.config.run)
+
     async def train(self, stop: asyncio.Event) -> None:
         """Returns, with a checkpoint written, when the run is finished or `stop` is set."""
         try:
-            learner = await self._compute(self._make_learner)
-            self._log = RunLog(self._path, self.progress, self._version.incarnation)
-            await self._save(learner)
-            await self._publish(learner)
-            saved_steps, saved_at, summarised_at = self.progress.steps, time.monotonic(), 0.0
-            while not (self.finished or stop.is_set()):
-                if taken := await self.intake.take():
-                    await self._learn(learner, *taken)
-                if self.progress.steps > saved_steps and time.monotonic() - saved_at > _CHECKPOINT_SECONDS:
-                    saved_steps, saved_at = self.progress.steps, time.monotonic()
-                    await self._save(learner)
-                if time.monotonic() - summarised_at > _SUMMARY_SECONDS:
-                    summarised_at = time.monotonic()
-                    self._summarise()
-            if self.progress.steps > saved_steps:
-                await self._save(learner)
-            self.concluded = self.finished
+            if self.had_ended:
+                self._finish_again()
+            else:
+                await self._train(stop)
+            self.finished = self._at_end
         finally:
             self.intake.close()
-            self.publisher.close()
+            self.publisher.close(finished=self.finished)
             self._thread.shutdown()
 
-    async def _compute(self, work: Callable[[], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+    def _finish_again(self) -> None:
+        assert self._checkpoint
+        if not (self._stored.finished and (self._stored.path / POLICY).exists()):
+            self._keeper.conclude_again(self._checkpoint.policy)
+        self.publisher.publish(self._checkpoint.policy)
+        more = "a larger --steps" if self.progress.steps >= self.config.run.steps else "a higher --target-score"
+        log.info("already finished at step %s; %s extends the run", f"{self.progress.steps:,}", more, extra=FOR_USER)
+
+    async def _train(self, stop: asyncio.Event) -> None:
+        learner = await self._compute("starting the learner", self._make_learner, slow=True)
+        self.progress.tick(time.time())
+        self._keeper.begin()
+        await self._save(learner)
+        await self._publish(learner)
+        saved_steps, saved_at, summarised_at = self.progress.steps, time.monotonic(), 0.0
+        while not (self._at_end or stop.is_set()):
+            if self.progress.steps > saved_steps and time.monotonic() - saved_at > _CHECKPOINT_SECONDS:
+                saved_steps, saved_at = self.progress.steps, time.monotonic()
+                await self._save(learner)
+            if time.monotonic() - summarised_at > _SUMMARY_SECONDS:
+                summarised_at = time.monotonic()
+                self.progress.tick(time.time())
+                self._keeper.summarise(finished=False, pace=self.pace.figures())
+            if taken := await self.intake.take():
+                await self._learn(learner, *taken)
+        if self.progress.steps > saved_steps:
+            await self._save(learner)
+        self._keeper.summarise(finished=self._at_end, pace=self.pace.figures())
+
+    async def _compute(self, what: str, work: Callable[[], T], *, slow: bool = False) -> T:
+        def watched_work() -> T:
+            with watched(what, slow=slow):
+                return work()
+
+        return await asyncio.get_running_loop().run_in_executor(self._thread, watched_work)
 
     def _make_learner(self) -> "Learner":
         # torch takes seconds to load. Meanwhile clients can join and start their emulators.
         from playfield_trainer.learning import ranks
+        from playfield_trainer.models.transfer import why_not_heads
 
-        learner = ranks.lead(self.game, self.config, self._resume_from.arrays if self._resume_from else None)
-        if self._resume_from:
-            self._resume_from = None
-            log.info("resuming from step %s", f"{self.progress.steps:,}")
-        log.info("learning on %s", learner.hardware)
+        checkpoint, self._checkpoint, run = self._checkpoint, None, self.config.run
+        origin = read_origin(run.init_from) if run.init_from and not checkpoint else None
+        arrays = checkpoint.arrays if checkpoint else None
+        learner = ranks.lead(self.game, self.config, arrays, self._keeper.stored_replay(), origin)
+        if checkpoint:
+            log.info("resuming from step %s", f"{self.progress.steps:,}", extra=FOR_USER)
+        if origin:
+            why_not = why_not_heads(origin, self.game, run.algo)
+            kept = f"only its encoder is kept, since {why_not}" if why_not else "all its weights are kept"
+            log.info("starting from %s: %s", run.init_from, kept, extra=FOR_USER)
+        log.info("learning on %s", learner.hardware, extra=FOR_USER)
         return learner
 
-    async def _learn(self, learner: "Learner", rollouts: list[Rollout], scores: list[float]) -> None:
-        progress = self.progress
+    async def _learn(self, learner: "Learner", rollouts: list[Rollout], endings: list[Ending]) -> None:
+        progress, began, steps_before = self.progress, time.perf_counter(), self.progress.steps
         lag = progress.updates - float(np.mean([rollout.updates for rollout in rollouts]))
-        figures = await self._compute(lambda: learner.update(rollouts, progress.steps))
+        figures = await self._compute("the learner", lambda: learner.update(rollouts, steps_before))
         progress.steps += len(rollouts) * self.config.learn.rollout_steps
         # With no await between the two, a status never sees them differ.
         self.intake.count_learned()
         progress.updates += 1
-        for score in scores:
-            progress.add_game(score)
+        for ending in endings:
+            progress.add_game(ending.score)
         publish_seconds = await self._publish(learner)
+        await self._keep_policy(learner, is_best=progress.note_best(), is_due=self._keeper.is_due(steps_before))
         progress.tick(time.time())
-        self.pace.add_update(progress.steps, lag)
+        self.pace.add_update(progress.steps, lag, time.perf_counter() - began)
         figures |= {
             "policy_lag": lag,
             "steps_per_second": self.pace.steps_per_second,
             "publish_seconds": publish_seconds,
         }
-        self._log.add_update(figures, scores)
+        self._keeper.log.add_update(figures, endings)
 
     async def _publish(self, learner: "Learner") -> float:
-        began, spec, exploring = time.perf_counter(), self.spec, not self.finished
-        self.publisher.publish(await self._compute(lambda: learner.export(spec, exploring=exploring)))
+        began, spec, exploring = time.perf_counter(), self.spec, not self._at_end
+        self.publisher.publish(await self._compute("the export", lambda: learner.export(spec, exploring=exploring)))
         self.intake.published(spec.version.update)
         return time.perf_counter() - began
 
+    async def _keep_policy(self, learner: "Learner", *, is_best: bool, is_due: bool) -> None:
+        def keep() -> None:
+            policy = learner.checked_export(self.spec) if is_due else learner.export(self.spec, exploring=False)
+            if is_best:
+                self._keeper.keep_as_best(policy)
+            if is_due:
+                self._keeper.keep(policy)
+
+        if is_best or is_due:
+            await self._compute("keeping a policy", keep, slow=True)
+
     async def _save(self, learner: "Learner") -> None:
         def save() -> None:
-            self._log.sync()
-            policy = learner.export(self.spec, exploring=False)
-            save_checkpoint(self._path, Checkpoint(self.progress, policy, learner.arrays()))
-            replace_file(self._path / POLICY, policy)
+            replay = learner.agent.replay
+            unsaved, slots = (None, 0) if replay is None else (replay.take_unsaved(), replay.slots)
+            self._keeper.checkpoint(learner.checked_export(self.spec), learner.arrays(), unsaved, slots)
 
-        await self._compute(save)
-        self._summarise()
-
-    def _summarise(self) -> None:
-        if not self.finished:
-            self.progress.tick(time.time())
-        write_summary(self._path, self.progress, self.config, self.pace)
+        await self._compute("writing a checkpoint", save, slow=True)

@@ -1,15 +1,14 @@
-"""`playfield report`: checks what it was asked, and writes the files."""
+"""A report's files."""
 
 import csv
 import io
 from collections.abc import Mapping, Sequence
-from typing import Any
+from pathlib import Path
 
-from playfield.errors import InvalidArgument
+from playfield.errors import InvalidArgument, printable
 from playfield.files import replace_file
-from playfield.settings import build
-from playfield_cli.settings import Reporting
 from playfield_lab.extras import require_extra
+from playfield_lab.report.runs import load_runs
 
 
 def _cell(value: object) -> object:
@@ -25,25 +24,20 @@ def to_csv(rows: Sequence[Mapping[str, object]]) -> bytes:
     return text.getvalue().encode()
 
 
-def report(values: Mapping[str, Any]) -> None:
+def write_report(paths: Sequence[Path], out: Path, video_seconds: int) -> None:
+    """`paths` are runs, studies, or folders of those. The CSV files go beside `out`."""
     require_extra("report", "report")
-    settings, out = build(Reporting, values), values["out"]
     if out.suffix.lower() not in (".html", ".htm"):
         raise InvalidArgument(f"the report must end in .html, not {out.name!r}")
-    from playfield_env_client.gym_games import import_module
-    from playfield_lab.report.runs import load_runs
-
-    import_module(values.get("import_"))
-    runs = load_runs(values["paths"])
+    runs = load_runs(paths)
     out.parent.mkdir(parents=True, exist_ok=True)
 
     from playfield_lab.report.comparison import Comparison
     from playfield_lab.report.page import render
 
     comparison = Comparison(runs)
-    tables = comparison.tables()
-    title = ", ".join(path.resolve().name for path in values["paths"][:3]) + ", …" * (len(values["paths"]) > 3)
-    replace_file(out, render(title, comparison, tables, settings.video_seconds).encode())
+    tables, names = comparison.tables(), [printable(path.resolve().name) for path in paths]
+    title = ", ".join(names if len(names) <= 3 else [*names[:3], "…"])
+    replace_file(out, render(title, comparison, tables, video_seconds).encode())
     for name, rows in tables.items():
         replace_file(out.with_name(f"{out.stem}-{name}.csv"), to_csv(rows))
-    print(f"The report is {out}, and its numbers are in {out.with_name(out.stem)}-*.csv")

@@ -1,0 +1,24 @@
+"""The settings of launching a run."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from playfield.settings import setting
+
+
+@dataclass(frozen=True)
+class RunFiles:
+    """Files."""
+
+    run_dir: Path | None = setting(None, "where the run lives; else runs/GAME-ALGO-SEED", metavar="DIR")
+    config: Path | None = setting(None, "a TOML file of settings; flags override it", metavar="FILE")
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """On a Ray cluster."""
+
+    ray: str | None = setting(None, "the cluster's address, or auto", metavar="ADDRESS")
+    env_clients: int = setting(1, "env clients, of one CPU each; the batch grows with them", low=1, high=1024)
+    policy_servers: int = setting(1, "policy servers, of one CPU each", low=1, high=1024)
+    learners: int = setting(1, "learner processes, of --threads CPUs and any one GPU each", low=1, high=64)
