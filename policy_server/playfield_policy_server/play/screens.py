@@ -14,8 +14,8 @@ from playfield_policy_server.play import png
 
 MAX_SIDE, MAX_PIXELS = 8192, 1 << 24
 
-# Inflating a byte, or stepping over it in a run of empty chunks, takes about as long as converting this many.
-_PNG_WORK = 16
+# Inflating a byte takes about as long as converting this many.
+_PNG_WORK = 4
 _LAYOUTS = {
     pb.PIXEL_FORMAT_GREY: ("grey", 1),
     pb.PIXEL_FORMAT_RGB: ("rgb", 3),
