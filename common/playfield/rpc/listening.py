@@ -82,6 +82,9 @@ def listen(
         ("grpc.max_allowed_incoming_connections", most_connections() * 3 // 2),
     ]
     server = grpc.aio.server(interceptors=[gate], options=[*_OPTIONS, *limits, *options])
+    # Generated code adds each method twice. The second time gives it a line of pending calls of its own, which would
+    # multiply the limit on those, and costs every call time.
+    server.add_registered_method_handlers = lambda *arguments: None  # type: ignore[method-assign,attr-defined,unused-ignore]
     try:
         if pair:
             client_ca = read_ca(security.client_ca)

@@ -68,7 +68,7 @@ class PolicyService(PolicyServiceServicer):
             log_probs=choices.log_probs.tolist(),
             values=choices.values.tolist(),
             logits=choices.logits.ravel().tolist() if request.return_logits else None,
-            version=model.spec.version.to_proto(),
+            version=model.version,
             policy=model.name,
             revision=model.revision,
             replica=self._replica.name,

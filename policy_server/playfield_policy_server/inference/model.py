@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from playfield.data.images import Pixels
 from playfield.errors import InvalidArgument, first_line
 from playfield.spec import METADATA_KEY, PolicySpec
+from playfield.v1.spec_pb2 import PolicyVersion
 from playfield_policy_server.inference.steadiness import is_steady
 from playfield_policy_server.memory import room_for_policies
 from playfield_policy_server.sources.layout import presentable
@@ -35,6 +36,11 @@ class Model:
     quick: bool = True
     """No batch that was tried took long, and no observation can make one take longer."""
     _options: onnxruntime.RunOptions = field(default_factory=onnxruntime.RunOptions)
+
+    @functools.cached_property
+    def version(self) -> PolicyVersion:
+        """As every reply carries it."""
+        return self.spec.version.to_proto()
 
     def run(self, observations: Pixels) -> tuple[Floats, Floats]:
         logits, values = self.session.run(["logits", "value"], {"observations": observations}, self._options)

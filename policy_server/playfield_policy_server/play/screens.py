@@ -63,9 +63,9 @@ class Cost(NamedTuple):
 def cost_of(steps: Sequence[Screens]) -> Cost:
     work = memory = decoded = 0
     for screens in steps:
-        sizes = [
-            _size(getattr(screens, name), name) for name in ("screen", "previous_screen") if screens.HasField(name)
-        ]
+        sizes = [_size(screens.screen, "screen")]
+        if screens.HasField("previous_screen"):
+            sizes.append(_size(screens.previous_screen, "previous_screen"))
         step_bytes = sum(size.decoded for size in sizes)
         work += sum(size.work for size in sizes)
         memory = max(memory, step_bytes)
@@ -95,7 +95,6 @@ def _raw_pixels(screen: pb.Screen, what: str) -> Pixels:
 
 
 def _decode(screen: pb.Screen, game: GameSpec, what: str) -> Pixels:
-    _size(screen, what)
     if screen.format == pb.PIXEL_FORMAT_PNG:
         converted = convert(png.decode(screen.data, what), "bgr", game)
     else:
@@ -104,6 +103,7 @@ def _decode(screen: pb.Screen, game: GameSpec, what: str) -> Pixels:
 
 
 def frame_of(screens: Screens, game: GameSpec) -> Pixels:
+    """Of screens that `cost_of` has passed."""
     pooled = [_decode(screens.screen, game, "screen")]
     if screens.HasField("previous_screen"):
         pooled.append(_decode(screens.previous_screen, game, "previous_screen"))

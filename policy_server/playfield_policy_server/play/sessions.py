@@ -64,7 +64,7 @@ class Session:
         reply = pb.PlayResponse(
             history=game.stack - 1,
             training_finished=bool(self._recorder and self._recorder.finished),
-            version=model.spec.version.to_proto(),
+            version=model.version,
             policy=model.name,
             revision=model.revision,
             replica=self._replica.name,
