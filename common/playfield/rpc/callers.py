@@ -7,7 +7,6 @@ reply is not being read. But the kernel knows how much each connection has sent,
 import asyncio
 import logging
 import resource
-import sys
 import time
 import weakref
 from dataclasses import dataclass, field
@@ -73,7 +72,8 @@ class Callers:
         self._size, self._guarded = size, guarded
         self._callers: dict[str, Caller] = {}
         self._port = 0
-        self._glanced_at = self._counted_at = self._warned_at = self._alert_until = self._due_at_cpu = 0.0
+        self._glanced_at = self._counted_at = self._warned_at = self._alert_until = 0.0
+        self._measured_at_cpu = self._due_at_cpu = 0.0
         self._least_resident = 0
 
     def find(self, peer: str) -> Caller:
@@ -98,22 +98,19 @@ class Callers:
         now = time.monotonic()
         if now < self._glanced_at + _GLANCE_SECONDS / 2:
             return
-        self._glanced_at = now
-        if sys.platform != "linux":
-            self._forget_idle(now - _CENSUS_SECONDS)
+        self._glanced_at, cpu = now, time.process_time()
+        overdue = now > self._counted_at + _CENSUS_SECONDS
+        # Nothing comes in without work.
+        if cpu < self._measured_at_cpu + _GLANCE_SECONDS and not overdue:
             return
-        resident = sockets.resident_bytes()
+        self._measured_at_cpu, resident = cpu, sockets.resident_bytes()
         self._least_resident = min(self._least_resident, resident)
-        grown = resident > self._least_resident + _GROWTH_BYTES
-        if grown or now > self._counted_at + _CENSUS_SECONDS or time.process_time() > self._due_at_cpu:
+        if overdue or resident > self._least_resident + _GROWTH_BYTES or cpu > self._due_at_cpu:
             self._least_resident, self._counted_at = resident, now
             began = time.thread_time()
             self._census()
             spacing = _ALERT_SPACING if now < self._alert_until else _CALM_SPACING
             self._due_at_cpu = time.process_time() + spacing * (time.thread_time() - began)
-
-    def _forget_idle(self, before: float) -> None:
-        self._callers = {peer: it for peer, it in self._callers.items() if it.kept or it.active_at > before}
 
     def _census(self) -> None:
         found = {self.find(accepted.peer): accepted for accepted in sockets.accepted_on(self._port)}

@@ -49,6 +49,7 @@ def _borrow(descriptor: int) -> socket.socket:
 
 
 def accepted_on(port: int) -> list[Accepted]:
+    """Other systems have no /proc, so there it finds none."""
     found = []
     with contextlib.suppress(OSError):
         for descriptor in map(int, os.listdir("/proc/self/fd")):  # noqa: PTH208
