@@ -18,6 +18,7 @@ from playfield.rpc.calls import status_text
 from playfield.rpc.listening import listen
 from playfield.rpc.probes import serve_probes
 from playfield.rpc.security import Address, ServerSecurity
+from playfield.rpc.sockets import accepted_on
 from playfield.v1 import trainer_pb2 as pb
 from playfield.v1.spec_pb2 import Images
 from playfield.v1.trainer_pb2_grpc import (
@@ -95,11 +96,40 @@ def test_a_quota_counts_in_either_version_and_at_any_level(tmp_path, monkeypatch
     assert cores.usable_cores() == expected
 
 
-def test_probes_on_every_address_answer_in_both_families(caplog):
+@pytest.fixture
+def ipv6():
     try:
         socket.create_server(("::1", 0), family=socket.AF_INET6).close()
     except OSError:
         pytest.skip("this machine has no IPv6")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("host", ["127.0.0.1", "[::1]"])
+def test_a_connection_is_found_under_the_name_that_grpc_gives_it(host, request):
+    if ":" in host:
+        request.getfixturevalue("ipv6")
+    seen = []
+
+    class Looking(TrainerServiceServicer):
+        async def Join(self, request, context):
+            seen.extend((found.peer == context.peer(), found.received > 9000) for found in accepted_on(self.port))
+            return pb.JoinResponse()
+
+    async def join():
+        server, address = listen(f"{host}:0", "trainer", ServerSecurity())
+        Looking.port = address.port
+        add_TrainerServiceServicer_to_server(Looking(), server)
+        await server.start()
+        async with grpc.aio.insecure_channel(str(address)) as channel:
+            await TrainerServiceStub(channel).Join(pb.JoinRequest(label="a" * 9000))
+        await server.stop(None)
+
+    asyncio.run(join())
+    assert seen == [(True, True)]
+
+
+def test_probes_on_every_address_answer_in_both_families(ipv6, caplog):
     with caplog.at_level("INFO"), serve_probes(Address("0.0.0.0", 0), lambda: True, CollectorRegistry()):
         for host in ("127.0.0.1", "::1"):
             with socket.create_connection((host, int(caplog.messages[0].rpartition(":")[2])), 5) as connection:

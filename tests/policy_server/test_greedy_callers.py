@@ -64,7 +64,11 @@ REQUESTS = {
     "padded screens": (ONCE, lambda: play(greedy.padded_pixel(30 * MIB), history=4), "268435456 bytes in all"),
     "one padded screen": (ONCE, lambda: play(greedy.padded_pixel(100 * MIB)), "needs at most 144 MiB"),
     "spare PNG rows": (ONCE, lambda: play(as_png(png(spare_rows=MIB))), "expands past its own size"),
-    "empty PNG chunks": (ONCE, lambda: play(as_png(png(extra=greedy.chunk(b"abCd", b"") * 20_000))), "at most 1961 chunks"),
+    "empty PNG chunks": (
+        ONCE,
+        lambda: play(as_png(png(extra=greedy.chunk(b"abCd", b"") * 20_000))),
+        "at most 1961 chunks",
+    ),
     "a last PNG chunk of 2 GiB": (ONCE, lambda: play(as_png(png()[:-12] + b"\x7f\xff\xff\xffIEND")), "cut short"),
     "the most observations": (POLICY + "Act", lambda: act(4096), "OK"),
     "the largest PNG": (ONCE, lambda: play(as_png(png(4096, 4096))), "OK"),

@@ -92,6 +92,19 @@ def test_a_new_replica_serves_what_it_can(playfield, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_heap_of_endless_graphs_holds_up_no_sound_policy(playfield, tmp_path):
+    write(tmp_path, {"a.onnx": always(1)})
+    server = playfield.serve(tmp_path, "--poll-seconds=0.05")
+    assert action(server, "a") == 1
+    write(tmp_path, {f"loops{index}.onnx": looping() for index in range(20)})
+    server.expect("it takes too long")
+    write(tmp_path, {"a.onnx": always(2), "z.onnx": always(3)})
+    server.expect("serving z")
+    assert (action(server, "a"), action(server, "z")) == (2, 3)
+    assert server.output.count("it takes too long") < 10
+
+
+@pytest.mark.slow
 def test_a_stop_during_start_up_does_not_wait_for_the_trials(playfield, tmp_path):
     write(tmp_path, {"a.onnx": always(1)} | {f"loops{index}.onnx": looping() for index in range(20)})
     server = playfield.serve(tmp_path)

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import ipaddress
 import mmap
 import os
 import socket
@@ -29,10 +28,11 @@ def resident_bytes() -> int:
 
 
 def _peer(connection: socket.socket) -> str:
-    host, port, *_ = connection.getpeername()
+    host, port, *flow_and_zone = connection.getpeername()
     if host.startswith("::ffff:") or ":" not in host:
         return f"ipv4:{host.removeprefix('::ffff:')}:{port}"
-    return f"ipv6:%5B{ipaddress.ip_address(host)}%5D:{port}"
+    zone = f"%25{flow_and_zone[1]}" if flow_and_zone[1] else ""
+    return f"ipv6:%5B{host}{zone}%5D:{port}"
 
 
 def _borrow(descriptor: int) -> socket.socket:

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 _PINNED_IN_MEMORY = 8
 _PINS_WAITING = 16
 _ABSENT_SECONDS = 10.0
+_STARTING_SECONDS, _NEWCOMERS_SECONDS = 20.0, 1.0
 # A large folder is looked at less often, so that looking takes no more than this share of a core.
 _SCAN_SHARE = 0.05
 
@@ -69,7 +70,7 @@ class FileSource:
 
     def _complain(self, reason: str) -> None:
         """Once, for as long as every look finds the same."""
-        if reason not in self._old_complaints | self._complaints:
+        if reason not in self._old_complaints and reason not in self._complaints:
             self._report(reason)
         self._complaints.add(reason)
 
@@ -88,16 +89,27 @@ class FileSource:
             return
         self._loader.forget_all_but(lambda: {file for entry in self._entries.values() for file in entry.files.values()})
         self._drop_absent()
-        crowded_out = 0
-        for name, entry in self._entries.items():
-            if name not in self._current and len(self._current) >= self._settings.max_policies:
-                crowded_out += 1
-            elif await self._choose(name, entry) and self._held_back is None:
-                # At once, since the next file may take long to try.
-                self._publish()
-        if crowded_out:
-            self._complain(f"{crowded_out} policies are not served, as --max-policies is {self._settings.max_policies}")
+        for name in [name for name in self._current if name in self._entries]:
+            await self._choose(name, self._entries[name])
+        await self._add_newcomers()
         self._publish()
+
+    async def _add_newcomers(self) -> None:
+        """The latest first, and for a limited time, so that a heap of bad files holds up no good one for long."""
+        waiting = [name for name in self._entries if name not in self._current]
+        starting = self._held_back is not None
+        if not starting:
+            waiting.sort(
+                key=lambda name: max(file.stamp[-1:] for file in self._entries[name].files.values()), reverse=True
+            )
+        deadline = time.monotonic() + (_STARTING_SECONDS if starting else _NEWCOMERS_SECONDS)
+        for name in waiting:
+            if len(self._current) >= self._settings.max_policies:
+                self._complain(f"some policies are not served, as --max-policies is {self._settings.max_policies}")
+                return
+            if self._current and time.monotonic() > deadline:
+                return
+            await self._choose(name, self._entries[name])
 
     def _drop_absent(self) -> None:
         now, present = time.monotonic(), self._current.keys() & self._entries.keys()
@@ -135,25 +147,27 @@ class FileSource:
         older = [revision for revision in newest_first if natural(revision) < limit]
         return list(dict.fromkeys([*named, *older, *newest_first]))
 
-    async def _choose(self, name: str, entry: Entry) -> bool:
-        """Makes the best revision that loads the current one. Returns whether that is a change."""
+    async def _choose(self, name: str, entry: Entry) -> None:
+        """Makes the best revision that loads the current one."""
         serving = self._current[name].file if name in self._current else None
         for revision in self._candidates(name, entry):
             file = entry.files[revision]
             if file == serving:
                 break
             if not self._loader.is_refused(file) and await self._make_current(name, revision, file):
-                return True
+                break
             # A bad copy over the file being served is no reason to go back to an older revision.
             if serving and file.path == serving.path:
                 break
-        return False
 
     async def _make_current(self, name: str, revision: str, file: File) -> bool:
         loaded = await self._loader.load(file, name, revision, lambda: self._room(replacing=name))
         if loaded:
             self._current[name], self._seen_at[name] = loaded, time.monotonic()
             self._unpin_to_fit()
+            if self._held_back is None:
+                # At once, since the next file may take long to try.
+                self._publish()
             log.info("serving %s, revision %s", name, loaded.model.revision)
         return bool(loaded)
 

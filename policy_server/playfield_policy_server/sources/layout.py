@@ -27,7 +27,7 @@ class File(NamedTuple):
     path: str
     size: int = 0
     stamp: tuple[int, ...] = ()
-    """Empty if it cannot be reached."""
+    """It ends with the time of the last change, and is empty if the file cannot be reached."""
 
     @classmethod
     def at(cls, path: str) -> "File":
