@@ -2,6 +2,7 @@
 
 import socket
 from collections.abc import Sequence
+from typing import Any
 
 import grpc
 
@@ -82,9 +83,7 @@ def listen(
         ("grpc.max_allowed_incoming_connections", most_connections() * 3 // 2),
     ]
     server = grpc.aio.server(interceptors=[gate], options=[*_OPTIONS, *limits, *options])
-    # Generated code adds each method twice. The second time gives it a line of pending calls of its own, which would
-    # multiply the limit on those, and costs every call time.
-    server.add_registered_method_handlers = lambda *arguments: None  # type: ignore[method-assign,attr-defined,unused-ignore]
+    _share_a_line(server)
     try:
         if pair:
             client_ca = read_ca(security.client_ca)
@@ -95,6 +94,19 @@ def listen(
         raise PlayfieldError(f"cannot listen on {where}") from None
     gate.callers.watch(port)
     return server, where._replace(port=port)
+
+
+def _share_a_line(server: Any) -> None:
+    """Generated code adds each method twice. The second time gives it a line of pending calls of its own, which would
+    multiply the limit on those. Only ActStream keeps one: its callers renew their streams, and must not wait each time.
+    """
+    register = server.add_registered_method_handlers
+
+    def register_few(service: str, handlers: dict[str, Any]) -> None:
+        if "ActStream" in handlers:
+            register(service, {"ActStream": handlers["ActStream"]})
+
+    server.add_registered_method_handlers = register_few
 
 
 def _check_free(where: Address) -> None:
