@@ -141,6 +141,7 @@ def learner():
     batches = {
         "`fast` PPO": {},
         "`reference` PPO": {"preset": "reference"},
+        "`fast` with `--network impala`": {"network": "impala"},
         "`fast`, 256 rollouts": {"batch_rollouts": 256},
         "the same with `--minibatch 2048`": {"batch_rollouts": 256, "minibatch": 2048},
     }

@@ -24,6 +24,16 @@ VARIANTS = [
 ]
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+@pytest.mark.parametrize("given", VARIANTS, ids=lambda given: "-".join(map(str, given.values())))
+def test_cuda_learns_what_the_cpu_does(given):
+    spec, common = game(**SMALL), {"rollout_steps": 8, "precision": "float32", "clip_rewards": False}
+    on_cpu, on_cuda = (Learner(spec, new_config({**given, **common, "device": device})) for device in ("cpu", "cuda"))
+    on_cuda.restore(on_cpu.arrays())
+    expected, got = (learner.update(noise_rollouts(spec, 4, 8), 0)["loss"] for learner in (on_cpu, on_cuda))
+    assert got == pytest.approx(expected, rel=0.05, abs=0.01)
+
+
 @pytest.mark.parametrize("given", VARIANTS, ids=lambda given: "-".join(map(str, given.values())))
 def test_a_restored_learner_goes_on_exactly_as_the_first(given):
     spec, config = game(**SMALL), new_config({**given, "device": "cpu", "rollout_steps": 8, "clip_rewards": False})
