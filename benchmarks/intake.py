@@ -56,7 +56,7 @@ async def receive(processes, folder, clients, cores):
     # DQN's intake drops nothing as stale, so the same rollouts can be replayed.
     config = new_config({"algo": "dqn", "batch_rollouts": GROUP * clients, "rollout_steps": STEPS})
     trainer = Trainer(game(), config, RunDir(folder), time.time())
-    server, address = listen("127.0.0.1:0", "trainer", ServerSecurity())
+    server, address, _ = listen("127.0.0.1:0", "trainer", ServerSecurity())
     add_TrainerServiceServicer_to_server(TrainerService(trainer), server)
     await server.start()
     processes.start(["taskset", "-c", cores, sys.executable, "-m", "benchmarks.intake", address, clients])

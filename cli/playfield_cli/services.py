@@ -80,6 +80,10 @@ def serve(values: Mapping[str, Any]) -> None:
     if ("path" in values) == ("trainer" in values):
         raise InvalidArgument("serve needs either a policy file or directory, or --trainer HOST:PORT")
     keep_freed_memory(32)
+    if "path" in values:
+        from playfield_policy_server.sources.trials import start_early
+
+        start_early()
     from playfield_policy_server.server import PolicyServer
     from playfield_policy_server.settings import ServeSettings
 

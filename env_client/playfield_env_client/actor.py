@@ -141,7 +141,7 @@ async def run_env_client(trainer: str, policy: str, settings: EnvSettings, secur
     connection = Connection(trainer, "trainer", security)
     try:
         async with AsyncPolicyClient.secured(policy, security, timeout=5.0, merge=False) as client:
-            link = TrainerLink(connection)
+            link = TrainerLink(connection, client.finished_version)
             while True:
                 try:
                     await _Crew(await link.join(), settings, link, client).play()

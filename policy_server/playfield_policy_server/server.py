@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,16 +31,24 @@ log = logging.getLogger(__name__)
 _SERVICE = "playfield.v1.PolicyService"
 _FINISH_SECONDS, _HURRIED_SECONDS = 20.0, 1.0
 
+Door = Callable[["PolicyServer"], contextlib.AbstractAsyncContextManager[object]]
+"""Another listener for the same services. It is open while gRPC's is."""
+
 
 class PolicyServer:
     """Serves a path, or follows the trainer at an address."""
 
     def __init__(
-        self, source: Path | str, settings: ServeSettings, security: ServerSecurity, to_trainer: ClientSecurity
+        self,
+        source: Path | str,
+        settings: ServeSettings,
+        security: ServerSecurity,
+        to_trainer: ClientSecurity,
+        doors: Sequence[Door] = (),
     ) -> None:
-        self._settings = settings
+        self._settings, self.security, self._doors = settings, security, doors
         age_ms = int(settings.max_age_seconds * 1000)
-        self._server, self.address = listen(
+        self._server, self.address, self.gate = listen(
             settings.listen, "policy", security, [("grpc.max_connection_age_ms", age_ms)], settings.request_megabytes
         )
         self.replica = replica = Replica(settings.replica or f"{socket.gethostname()}:{self.address.port}", settings)
@@ -54,11 +62,12 @@ class PolicyServer:
             self._source = TrainerSource(watch, replica.store, replica.metrics)
             connection = self._to_trainer = Connection(source, "trainer", to_trainer)
             open_to_all = self.address.is_loopback and not security.token("policy")
-            training = Training(connection, to_trainer.token("trainer"), open_to_all)
+            training = Training(connection, replica.store, to_trainer.token("trainer"), open_to_all)
         self._health: Any = health.aio.HealthServicer()
-        add_PolicyServiceServicer_to_server(PolicyService(replica, training), self._server)
+        self.policy_service, self.inference_service = PolicyService(replica, training), OpenInferenceService(replica)
+        add_PolicyServiceServicer_to_server(self.policy_service, self._server)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
-        self._server.add_generic_rpc_handlers([OpenInferenceService(replica).handler()])
+        self._server.add_generic_rpc_handlers([self.inference_service.handler()])
         reflection.enable_server_reflection([_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server)
 
     @contextlib.asynccontextmanager
@@ -77,6 +86,8 @@ class PolicyServer:
             await self._source.start()
             self._started = True
             await self._report_health()
+            for door in self._doors:
+                await stack.enter_async_context(door(self))
             await self._server.start()
             stack.push_async_callback(self._finish)
             log.info("policy server listening on %s", self.address)

@@ -80,3 +80,16 @@ def test_clients_come_freeze_and_go_and_every_step_is_accounted_for(playfield, t
     assert "# TYPE playfield_steps_total counter" in text
     assert 'outcome="sent"' not in text
     assert len(re.findall(r"playfield_slowest_stage\S+ 1.0", text)) == 1
+
+
+def test_a_client_that_missed_the_end_of_its_run_hears_of_it_from_its_server(playfield, tmp_path):
+    trainer = playfield("trainer", *TOY, "--steps=12000", "--listen=127.0.0.1:0", "--run-dir", tmp_path)
+    server = playfield.serve("--trainer", trainer.address)
+    playing = "env", "--trainer", trainer.address, "--policy", server.address, "--import=tests.support.toys"
+    sleeper = playfield(*playing, "--processes=1", "--stall-seconds=0")
+    wait_for(lambda: summary(tmp_path)["steps"] > 0)
+    sleeper.signal(signal.SIGSTOP)
+    assert playfield(*playing, "--processes=1").wait() == 0
+    assert trainer.wait() == 0
+    sleeper.signal(signal.SIGCONT)
+    assert sleeper.wait(20) == 0

@@ -62,7 +62,7 @@ def test_the_trainer_takes_a_submission_too_large_for_a_policy_server():
     rollout = pb.Rollout(frames=Images(data=bytes(MIB // 2)), actions=[1] * 128, rewards=[1] * 128)
 
     async def submit(service):
-        server, address = listen("127.0.0.1:0", service, ServerSecurity())
+        server, address, _ = listen("127.0.0.1:0", service, ServerSecurity())
         add_TrainerServiceServicer_to_server(Counting(), server)
         await server.start()
         try:
@@ -117,7 +117,7 @@ def test_a_connection_is_found_under_the_name_that_grpc_gives_it(host, request):
             return pb.JoinResponse()
 
     async def join():
-        server, address = listen(f"{host}:0", "trainer", ServerSecurity())
+        server, address, _ = listen(f"{host}:0", "trainer", ServerSecurity())
         Looking.port = address.port
         add_TrainerServiceServicer_to_server(Looking(), server)
         await server.start()

@@ -9,12 +9,12 @@ import grpc
 import numpy as np
 import pytest
 
-from playfield import AsyncPolicyClient, PolicyClient
+from playfield import AsyncPolicyClient, PolicyClient, load
 from playfield.errors import PlayfieldError, Unauthenticated
 from playfield.v1 import policy_pb2 as pb
 from playfield.v1.policy_pb2_grpc import PolicyServiceStub
 from playfield_env_client.emulators import Emulators
-from tests.support.policies import fixed_policy, game
+from tests.support.policies import always, fixed_policy, game
 from tests.support.processes import PONG, rows, run, wait_for
 from tests.support.screens import asymmetric_screen, bare_emulator, hold, restart
 from tests.support.toys import Match
@@ -265,3 +265,11 @@ def test_a_harness_trains_through_play_and_needs_the_trainers_token(playfield, t
     assert len(logged) > 0.7 * len(scores)
     assert json.loads(run("inspect", tmp_path, "--json").stdout)["action_names"] == ["left", "middle", "right"]
     wait_for(lambda: "no emulator for 'match'" in run("eval", tmp_path, status=2).stderr)
+
+
+def test_a_policy_that_fires_after_a_lost_life_does_so_through_play(tmp_path):
+    (tmp_path / "policy.onnx").write_bytes(always(2, game("breakout", fire_after_life=True)))
+    with load(tmp_path / "policy.onnx").play() as session:
+        steps = [{"new_game": True, "life_lost": True}, {}, {"life_lost": True}, {}]
+        names = [session.step(np.zeros((210, 160, 3), np.uint8), **step).name for step in steps]
+    assert names == ["RIGHT", "RIGHT", "FIRE", "RIGHT"]

@@ -124,7 +124,7 @@ def test_seed_ranges_never_overlap():
 def test_a_slow_watcher_skips_to_the_newest_policy():
     async def watch():
         publisher = Publisher()
-        publisher.publish(b"a" * 1_500_000)
+        publisher.publish(b"a" * 300_000)
         watcher = publisher.watch()
         seen = [await anext(watcher)]
         publisher.publish(b"b")

@@ -237,6 +237,11 @@ class AsyncPolicyClient:
         reply = await self._describe(pb.DescribeRequest(policy=self._policy, revision=self._revision))
         return PolicySpec.from_proto(reply.policies[0].spec)
 
+    async def finished_version(self) -> Version | None:
+        """The last version of the run that the server follows, once that run is over."""
+        reply = await self._describe(pb.DescribeRequest())
+        return Version.from_proto(reply.finished) if reply.HasField("finished") else None
+
     async def _describe(self, request: pb.DescribeRequest) -> pb.DescribeResponse:
         return await self._replicas.call(
             lambda endpoint, _: endpoint.stub.Describe(request, metadata=endpoint.connection.metadata), self._timeout

@@ -9,7 +9,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 import uvloop
 
 from playfield.client.asynchronous import AsyncPolicyClient
-from playfield.client.session import AsyncSession
+from playfield.client.session import BaseSession
 from playfield.errors import PlayfieldError
 from playfield.rpc.channels import claim_grpc
 
@@ -51,14 +51,16 @@ def _blocking(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> 
 
 
 class Session:
-    """See `AsyncSession`."""
+    """See `BaseSession`."""
 
-    def __init__(self, inner: AsyncSession) -> None:
+    def __init__(self, inner: BaseSession) -> None:
         self._inner = inner
 
-    step = _blocking(AsyncSession.step)
-    end_game = _blocking(AsyncSession.end_game)
-    close = _blocking(AsyncSession.close)
+    step = _blocking(BaseSession.step)
+    end_game = _blocking(BaseSession.end_game)
+
+    def close(self) -> None:
+        _wait(self._inner.close())
 
     @property
     def training_finished(self) -> bool:

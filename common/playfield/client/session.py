@@ -38,24 +38,13 @@ class PlayedAction:
     replica: str
 
 
-class AsyncSession:
-    def __init__(
-        self,
-        replicas: Replicas,
-        options: pb.PlayRequest,
-        pixel_format: str | None,
-        bottom_up: bool,
-        trainer_token: str | None,
-        timeout: float,
-    ) -> None:
+class BaseSession:
+    """Turns screens into requests, and replies into actions. A subclass says how the two are exchanged."""
+
+    def __init__(self, options: pb.PlayRequest, pixel_format: str | None, bottom_up: bool) -> None:
         self.training_finished = False
-        self._replicas, self._options, self._timeout = replicas, options, timeout
+        self._options = options
         self._format, self._bottom_up = pixel_format and pixel_format.lower().replace("gray", "grey"), bottom_up
-        token = trainer_token or Security().token("trainer")
-        self._metadata = ((TRAINER_TOKEN_KEY, token),) if token else ()
-        self._history: list[pb.EarlierScreens] = []
-        self._open: tuple[Endpoint, Stream] | None = None
-        self._training = False
 
     async def step(
         self,
@@ -95,7 +84,6 @@ class AsyncSession:
         await self._send(
             pb.PlayRequest(reward=reward, terminated=not truncated, truncated=truncated), screen, previous_screen
         )
-        self._history = []
 
     def _encode(self, screen: ArrayLike | bytes | None) -> pb.Screen | None:
         if screen is None:
@@ -124,6 +112,42 @@ class AsyncSession:
         for name, message in screens.items():
             if message:
                 getattr(request, name).CopyFrom(message)
+        reply = await self._exchange(request, pb.EarlierScreens(**screens))
+        self.training_finished = reply.training_finished
+        return reply
+
+    async def _exchange(self, request: pb.PlayRequest, screens: pb.EarlierScreens) -> pb.PlayResponse:
+        raise NotImplementedError
+
+    async def close(self) -> None:
+        """Ends the session."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+
+class AsyncSession(BaseSession):
+    def __init__(
+        self,
+        replicas: Replicas,
+        options: pb.PlayRequest,
+        pixel_format: str | None,
+        bottom_up: bool,
+        trainer_token: str | None,
+        timeout: float,
+    ) -> None:
+        super().__init__(options, pixel_format, bottom_up)
+        self._replicas, self._timeout = replicas, timeout
+        token = trainer_token or Security().token("trainer")
+        self._metadata = ((TRAINER_TOKEN_KEY, token),) if token else ()
+        self._history: list[pb.EarlierScreens] = []
+        self._open: tuple[Endpoint, Stream] | None = None
+        self._training = False
+
+    async def _exchange(self, request: pb.PlayRequest, screens: pb.EarlierScreens) -> pb.PlayResponse:
         history = [] if request.new_game else self._history
         self._training |= request.HasField("reward")
 
@@ -146,17 +170,11 @@ class AsyncSession:
         patience = self._timeout / 2 if self._training else 1.0
         reply = await self._replicas.call(send, self._timeout, patience, self._open[0] if self._open else None)
         # One at the least, by which a new replica knows that a game is under way.
-        self._history = [*history, pb.EarlierScreens(**screens)][-max(reply.history, 1) :]
-        self.training_finished = reply.training_finished
+        kept = max(reply.history, 1)
+        self._history = [] if request.terminated or request.truncated else [*history, screens][-kept:]
         return reply
 
     async def close(self) -> None:
         if self._open:
             self._open[1].cancel()
             self._open = None
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *exception: object) -> None:
-        await self.close()

@@ -10,12 +10,12 @@ from playfield.data.images import MAX_MESSAGE_BYTES
 from playfield.errors import InvalidArgument, PlayfieldError
 from playfield.rpc.budget import MIB
 from playfield.rpc.callers import most_connections
-from playfield.rpc.calls import Context, Gate, answers
+from playfield.rpc.calls import Context, Gate
 from playfield.rpc.channels import read_ca, read_key_pair
 from playfield.rpc.ports import is_held_for_us
 from playfield.rpc.security import Address, ServerSecurity, Service, token_variable
 
-__all__ = ["Context", "answers", "listen"]
+__all__ = ["Context", "listen"]
 
 _REQUEST_MEGABYTES: dict[Service, int] = {"policy": 320, "trainer": 2560}
 _MESSAGES_IN_MEMORY = 10
@@ -45,8 +45,8 @@ def listen(
     security: ServerSecurity,
     options: Sequence[tuple[str, int]] = (),
     request_megabytes: int | None = None,
-) -> tuple[grpc.aio.Server, Address]:
-    """Returns a server that is bound but not started, and its address with the real port.
+) -> tuple[grpc.aio.Server, Address, Gate]:
+    """Returns a server that is bound but not started, its address with the real port, and the gate that guards it.
 
     `request_megabytes` is the memory that all callers together can make it hold. A message may be a tenth of that.
     """
@@ -93,7 +93,7 @@ def listen(
     except RuntimeError:
         raise PlayfieldError(f"cannot listen on {where}") from None
     gate.callers.watch(port)
-    return server, where._replace(port=port)
+    return server, where._replace(port=port), gate
 
 
 def _share_a_line(server: Any) -> None:

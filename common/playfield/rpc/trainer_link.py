@@ -1,13 +1,15 @@
 """A client's side of the trainer's service. While the trainer is unreachable, every call waits for it."""
 
+import contextlib
 import itertools
 import socket
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import grpc
 
 from playfield.data.rollout import PROTOCOL
+from playfield.errors import PlayfieldError, Unavailable
 from playfield.rpc.channels import Connection
 from playfield.rpc.retry import Outage
 from playfield.spec import Version
@@ -24,8 +26,10 @@ class RunFinished(Exception):
 class TrainerLink:
     """After `join`, any call may raise NotFound, which means join again, or RunFinished."""
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, connection: Connection, finished: Callable[[], Awaitable[Version | None]] | None = None) -> None:
+        """`finished` asks a policy server, which still knows that a run is over when its trainer has left."""
+        self._connection, self._finished = connection, finished
+        self._played: Version | None = None
         self._stub = TrainerServiceStub(connection.channel)
         self._outage = Outage()
 
@@ -41,7 +45,8 @@ class TrainerLink:
         while True:
             reply = await self._call(self._stub.AcquirePermit, request)
             if reply.HasField("min_version"):
-                return Version.from_proto(reply.min_version)
+                self._played = Version.from_proto(reply.min_version)
+                return self._played
 
     async def submit(self, group: int, rollouts: Sequence[pb.Rollout], seconds: pb.StageSeconds | None = None) -> None:
         request = pb.SubmitRolloutsRequest(
@@ -49,12 +54,22 @@ class TrainerLink:
         )
         await self._call(self._stub.SubmitRollouts, request)
 
+    async def _has_finished_meanwhile(self) -> bool:
+        if self._finished and self._played:
+            with contextlib.suppress(PlayfieldError):
+                last = await self._finished()
+                return bool(last and last.reaches(self._played))
+        return False
+
     async def _call(self, method: Any, request: object) -> Any:
         async def attempt() -> Any:
             try:
                 return await method(request, metadata=self._connection.metadata, timeout=_CALL_SECONDS)
             except grpc.aio.AioRpcError as failure:
-                raise self._connection.error(failure) from None
+                error = self._connection.error(failure)
+            if isinstance(error, Unavailable) and await self._has_finished_meanwhile():
+                raise RunFinished
+            raise error
 
         reply = await self._outage.outlast(attempt)
         if getattr(reply, "finished", False):

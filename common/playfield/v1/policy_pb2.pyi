@@ -81,21 +81,27 @@ class DescribeResponse(_message.Message):
     POLICIES_FIELD_NUMBER: _builtins.int
     REPLICA_FIELD_NUMBER: _builtins.int
     MAX_OBSERVATIONS_FIELD_NUMBER: _builtins.int
+    FINISHED_FIELD_NUMBER: _builtins.int
     replica: _builtins.str
     max_observations: _builtins.int
     """The most observations that one call may hold."""
     @_builtins.property
     def policies(self) -> _containers.RepeatedCompositeFieldContainer[Global___ServedPolicy]: ...
+    @_builtins.property
+    def finished(self) -> _spec_pb2.PolicyVersion:
+        """Set once the trainer that this server follows has finished its run: the run's last version."""
+
     def __init__(
         self,
         *,
         policies: _abc.Iterable[Global___ServedPolicy] | None = ...,
         replica: _builtins.str = ...,
         max_observations: _builtins.int = ...,
+        finished: _spec_pb2.PolicyVersion | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["finished", b"finished"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_observations", b"max_observations", "policies", b"policies", "replica", b"replica"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["finished", b"finished", "max_observations", b"max_observations", "policies", b"policies", "replica", b"replica"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -27,7 +27,10 @@ class PolicyService(PolicyServiceServicer):
         else:
             policies = [policy.description for policy in store.policies.values()]
         return pb.DescribeResponse(
-            policies=policies, replica=self._replica.name, max_observations=self._replica.max_observations
+            policies=policies,
+            replica=self._replica.name,
+            max_observations=self._replica.max_observations,
+            finished=store.finished.to_proto() if store.finished else None,
         )
 
     async def Act(self, request: pb.ActRequest, context: Context) -> pb.ActResponse:

@@ -17,6 +17,7 @@ from playfield.rpc.channels import Connection
 from playfield.rpc.security import TRAINER_TOKEN_KEY, token_variable
 from playfield.rpc.trainer_link import RunFinished, TrainerLink
 from playfield.spec import Version
+from playfield_policy_server.sources.store import Store
 
 _TRAINER_PATIENCE = 10.0
 
@@ -73,11 +74,17 @@ class _Lane:
 
 
 class Training:
-    def __init__(self, connection: Connection, token: str | None, open_to_all: bool) -> None:
+    def __init__(self, connection: Connection, store: Store, token: str | None, open_to_all: bool) -> None:
         """`open_to_all`: whoever can call this server could call a trainer with no token directly."""
         self._connection, self._token, self._open_to_all = connection, token, open_to_all
         self._idle: list[_Lane] = []
+        self._store = store
         self.finished_under: tuple[str, int] | None = None
+
+    def has_finished(self, version: Version) -> bool:
+        """The run that published `version`. The trainer says so to a lane, or with its last policy."""
+        last = self._store.finished
+        return self.finished_under == version.incarnation_id or bool(last and last.reaches(version))
 
     def recorder(self, metadata: Mapping[str, object]) -> "Recorder":
         if not (self._token or self._open_to_all):
@@ -105,8 +112,7 @@ class Recorder:
 
     async def record(self, decision: Decision, step: Step, observation: Pixels) -> Version | None:
         """Waits while the trainer has no room. Returns the version that the next decision needs."""
-        incarnation = decision.version.incarnation_id
-        self.finished = self._training.finished_under == incarnation
+        self.finished = self._training.has_finished(decision.version)
         if self.finished:
             self.abandon_game()
             return None
@@ -115,7 +121,7 @@ class Recorder:
             async with asyncio.timeout(_TRAINER_PATIENCE):
                 minimum = await lane.record(decision, step, observation)
         except RunFinished:
-            self._training.finished_under, self.finished = incarnation, True
+            self._training.finished_under, self.finished = decision.version.incarnation_id, True
             self.abandon_game()
             return None
         except TimeoutError:

@@ -56,8 +56,16 @@ class Session:
             self._recorder.abandon_game()
         elif self._recorder and self._last:
             last, truncated = self._last, request.truncated and not request.terminated
-            flags = request.life_lost, request.terminated, truncated
-            step = Step(last.version.update, last.action, last.log_prob, last.value, request.reward, *flags)
+            step = Step(
+                update=last.version.update,
+                action=last.action,
+                log_prob=last.log_prob,
+                value=last.value,
+                reward=request.reward,
+                life_lost=request.life_lost,
+                terminated=request.terminated,
+                truncated=truncated,
+            )
             if minimum := await self._recorder.record(last, step, observation):
                 model = await self._replica.store.model(model.name, "", minimum)
 
@@ -75,7 +83,6 @@ class Session:
         draws = make_draws(1, request.greedy, [request.seed] if request.HasField("seed") else ())
         choices = await batcher.act(model, observation[None], draws)
         reply.index, reply.value, reply.repeat = int(choices.actions[0]), choices.values[0], game.action_repeat
-        reply.name, reply.ale_code = game.actions[reply.index]
         if request.return_probabilities:
             reply.probabilities.extend(probabilities(choices.logits[0]).tolist())
         if request.return_observation:
@@ -84,6 +91,9 @@ class Session:
             self._last = Decision(
                 observation, reply.index, float(choices.log_probs[0]), reply.value, model.spec.version, request.new_game
             )
+        if game.fire_after_life and request.life_lost and not request.new_game:
+            reply.index = game.fire_action or 0
+        reply.name, reply.ale_code = game.actions[reply.index]
         self._observation, self._first = observation, False
         return reply
 

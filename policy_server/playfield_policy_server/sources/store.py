@@ -54,6 +54,8 @@ class Store:
         self.not_loaded: Collection[str] = ()
         """Policies that are on disk, and that another replica may have."""
         self.loaded = asyncio.Event()
+        self.finished: Version | None = None
+        """The last version of a run that is over, if that is what is being served."""
         self._metrics = metrics
         self._changed = asyncio.Event()
         self._by_game: dict[str, list[str]] = {}
@@ -61,7 +63,8 @@ class Store:
 
     def replace(self, policies: Mapping[str, Policy]) -> None:
         self._metrics.show_policies(policy.current for policy in policies.values())
-        self.policies, self._refusal, self._by_game = policies, None, {}
+        self.policies, self._by_game = policies, {}
+        self._refusal = self.finished = None
         for name, policy in policies.items():
             for key in game_keys(policy.current.spec.game.name):
                 self._by_game.setdefault(key, []).append(name)

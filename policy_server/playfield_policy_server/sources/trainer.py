@@ -73,6 +73,8 @@ class TrainerSource:
                 if message.sha256:
                     await self._adopt(b"".join(chunks), message.sha256)
                     chunks.clear()
+                if message.finished and self._store.policies:
+                    self._store.finished = self._store.policy("").current.spec.version
         finally:
             call.cancel()
 

@@ -48,7 +48,7 @@ async def run_trainer(
     stop: asyncio.Event,
 ) -> bool:
     """Returns whether the run is finished."""
-    server, bound = listen(address, "trainer", security)
+    server, bound, _ = listen(address, "trainer", security)
     loop = asyncio.get_running_loop()
     service: TrainerService | None = None
 

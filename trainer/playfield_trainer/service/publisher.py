@@ -6,7 +6,8 @@ from collections.abc import AsyncIterator
 
 from playfield.v1.trainer_pb2 import WatchPoliciesResponse
 
-_CHUNK_BYTES = 1 << 20
+# A watcher takes silence for an outage, so on a slow link each piece must still arrive soon.
+_CHUNK_BYTES = 256 << 10
 _HEARTBEAT_SECONDS = 1.0
 
 

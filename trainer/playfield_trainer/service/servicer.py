@@ -4,7 +4,7 @@ import time
 
 from playfield.data.rollout import PROTOCOL, Rollout
 from playfield.errors import InvalidArgument, PlayfieldError
-from playfield.rpc.listening import Context, answers
+from playfield.rpc.listening import Context
 from playfield.v1 import trainer_pb2 as pb
 from playfield.v1.trainer_pb2_grpc import TrainerServiceServicer
 from playfield_trainer.service.roster import SEEDS_A_CLIENT, Client
@@ -30,7 +30,6 @@ class TrainerService(TrainerServiceServicer):
         if not 1 <= rollouts <= self._settings.batch_rollouts:
             raise InvalidArgument(f"rollouts: expected 1 to {self._settings.batch_rollouts}, got {rollouts}")
 
-    @answers
     async def Join(self, request: pb.JoinRequest, context: Context) -> pb.JoinResponse:
         if request.protocol != PROTOCOL:
             raise PlayfieldError(
@@ -48,7 +47,6 @@ class TrainerService(TrainerServiceServicer):
             finished=self._tell_finished(client),
         )
 
-    @answers
     async def AcquirePermit(self, request: pb.AcquirePermitRequest, context: Context) -> pb.AcquirePermitResponse:
         client = self._client(request.client_id)
         self._check_count(request.rollouts)
@@ -57,7 +55,6 @@ class TrainerService(TrainerServiceServicer):
             return pb.AcquirePermitResponse(finished=client.told_finished)
         return pb.AcquirePermitResponse(min_version=self._trainer.spec.version._replace(update=update).to_proto())
 
-    @answers
     async def SubmitRollouts(self, request: pb.SubmitRolloutsRequest, context: Context) -> pb.SubmitRolloutsResponse:
         client = self._client(request.client_id)
         steps = sum(len(rollout.actions) for rollout in request.rollouts)
@@ -88,12 +85,10 @@ class TrainerService(TrainerServiceServicer):
                 raise InvalidArgument(f"rollouts[{index}].{error}") from None
         return rollouts
 
-    @answers
     async def WatchPolicies(self, request: pb.WatchPoliciesRequest, context: Context) -> None:  # type: ignore[override]
         async for message in self._trainer.publisher.watch():
             await context.write(message)
 
-    @answers
     async def GetStatus(self, request: pb.GetStatusRequest, context: Context) -> pb.GetStatusResponse:
         return await self.status()
 
