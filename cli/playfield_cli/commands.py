@@ -11,6 +11,7 @@ from playfield_lab import settings as lab
 from playfield_lab.launch.settings import Cluster, RunFiles
 from playfield_policy_server.convert.settings import Convention
 from playfield_policy_server.settings import ServeSettings
+from playfield_policy_server.web.settings import WebSettings
 from playfield_trainer.config.resolve import GROUPS
 
 
@@ -37,7 +38,7 @@ COMMANDS = {
         "train with all three services, on this machine or on Ray",
         "breakout --steps 2M",
         "training:train",
-        (RunFiles, *GROUPS, Cluster),
+        (RunFiles, *GROUPS, Cluster, WebSettings),
         _GAME,
     ),
     "trainer": Command(
@@ -51,7 +52,7 @@ COMMANDS = {
         "run a policy server",
         "runs/pong-ppo-0 --listen 127.0.0.1:50051",
         "services:serve",
-        (ServeSettings, cli.ToTrainer, ServerSecurity, ClientSecurity, Stalls, cli.Logging),
+        (ServeSettings, WebSettings, cli.ToTrainer, ServerSecurity, ClientSecurity, Stalls, cli.Logging),
         ("path", "a policy file, a run directory or a directory of policies; or use --trainer"),
     ),
     "env": Command(
