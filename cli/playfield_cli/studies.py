@@ -51,8 +51,9 @@ def study(values: Mapping[str, Any]) -> int:
     folder = settings.run_dir or Path("runs") / values["path"].stem
     planned = plan_study(values["path"], folder)
     runner = Runner(planned, folder)
-    steps = sum(task.config.run.steps for task in planned.tasks.values())
-    _say(f"{_progress(runner)}, of {steps:,} steps in all, in {folder}")
+    runs = [task.config.run for task in planned.tasks.values()]
+    unit = {"cpu_seconds": "CPU seconds", "wall_seconds": "seconds"}.get(runs[0].measure, "steps")
+    _say(f"{_progress(runner)}, of {sum(run.limits[run.measure] for run in runs):,.0f} {unit} in all, in {folder}")
     if len(planned.manifest.lengths) > 1:
         lengths = ", then ".join(f"{frames:,}" for frames in planned.manifest.lengths)
         _say(f"The study was extended. So that all share one schedule, each run trains to {lengths} frames.")

@@ -59,20 +59,25 @@ class _State:
         while len(self.curve) > 40 * _WIDTH:
             self.curve = dict(list(self.curve.items())[::2])
 
+    @property
+    def share_done(self) -> float:
+        return float(self.summary.get("share_done", 1))
+
     def facts(self) -> tuple[str, str]:
         summary = self.summary
         steps, total, rate = summary["steps"], summary["total_steps"], summary["recent_steps_per_second"]
         score = "no game finished yet" if summary["score"] is None else f"score {format_score(summary['score'])}"
-        progress = f"step {steps:,} of {total:,}, {score}, {clock(summary['wall_seconds'])} in"
+        of_total = f" of {total:,}" if total else ""
+        progress = f"step {steps:,}{of_total}, {score}, {clock(summary['wall_seconds'])} in"
         if summary["finished"]:
             return progress, f"{summary['steps_per_second']:,.0f} steps/s overall"
         if (quiet := time.monotonic() - self._moved_at) > _QUIET_SECONDS:
             return progress, f"no update for {quiet:.0f} s"
-        if not rate:
+        if summary["seconds_left"] is None:
             return progress, "starting"
         slowest = summary["slowest_stage"].replace("_", " ")
         return (
-            f"{progress}, {clock(max(0, total - steps) / rate)} left",
+            f"{progress}, {clock(summary['seconds_left'])} left",
             f"{rate:,.0f} steps/s, policy lag {summary['policy_lag']:.1f}, slowest stage: {slowest}",
         )
 
@@ -121,7 +126,7 @@ class _Terminal:
     def draw(self, state: _State, progress: str, pace: str) -> None:
         width = min(self._live.console.width, _WIDTH)
         curve = Text("\n".join(draw_curve(state.curve, width)), "cyan")
-        bar = ProgressBar(state.summary["total_steps"], state.summary["steps"], width)
+        bar = ProgressBar(1, state.share_done, width)
         self._live.update(Group(curve, bar, Text(), Text(progress, "bold"), Text(pace)), refresh=True)
 
 
@@ -143,11 +148,10 @@ class _Cell:
 
     def draw(self, state: _State, progress: str, pace: str) -> None:
         curve = "\n".join(draw_curve(state.curve, _WIDTH))
-        steps, total = state.summary["steps"], state.summary["total_steps"]
         self._plain = f"{curve}\n{progress}\n{pace}"
         self._rich = (
             f'<pre style="line-height: 1; color: #0a84b0">{curve}</pre>'
-            f'<progress value="{steps}" max="{total}" style="width: 30em"></progress>'
+            f'<progress value="{state.share_done}" style="width: 30em"></progress>'
             f"<pre><b>{html.escape(progress)}</b>\n{html.escape(pace)}</pre>"
         )
         self._handle.update(self._bundle(), raw=True)

@@ -67,8 +67,7 @@ class Child:
         self._variables, self._files = {**os.environ, **variables}, files
         self._silence_limit = stall_seconds + _SILENCE_MARGIN_SECONDS if stall_seconds else float("inf")
         self._restarts = Restarts()
-        self.cpu_seconds = 0.0
-        """Of every start that has ended."""
+        self._ended_cpu_seconds = 0.0
         self.result: Any = None
         self._start()
 
@@ -124,12 +123,23 @@ class Child:
         pid, status, usage = os.wait4(self._process.pid, options)
         if pid:
             self._process.returncode = os.waitstatus_to_exitcode(status)
-            self.cpu_seconds += usage.ru_utime + usage.ru_stime
+            self._ended_cpu_seconds += usage.ru_utime + usage.ru_stime
             # Whatever its game started goes with it.
             self._signal_group(signal.SIGKILL)
             for reader in self._readers:
                 reader.join(0.5)
             self._line.close()
+
+    @property
+    def cpu_seconds(self) -> float:
+        """Of every start, this one included."""
+        import psutil
+
+        if self._process.returncode is None:
+            with contextlib.suppress(psutil.Error):
+                times = psutil.Process(self._process.pid).cpu_times()
+                return self._ended_cpu_seconds + times.user + times.system + times.children_user + times.children_system
+        return self._ended_cpu_seconds
 
     def has_ended(self) -> bool:
         """One that has gone silent is ended here."""

@@ -47,6 +47,8 @@ def _cluster(values: Mapping[str, Any], parcel: Parcel) -> Cluster:
     cluster = build(Cluster, values)
     if cluster.ray:
         require_extra("ray", "--ray")
+        if "cpu_seconds" in values:
+            raise InvalidArgument("CPU seconds are counted only on one machine; with --ray, use --minutes or --steps")
         if parcel:
             raise InvalidArgument(
                 "code is not sent to a Ray cluster; install it on the nodes, and name it as module:Name"

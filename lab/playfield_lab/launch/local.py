@@ -2,11 +2,14 @@
 
 import contextlib
 import json
+import os
+import tempfile
 import time
 
 from playfield.cores import usable_cores
 from playfield.files import replace_file
 from playfield.rpc.ports import HELD_VARIABLE, hold_port
+from playfield.supervisor import CPU_FORMAT, CPU_VARIABLE
 from playfield.watchdog import Stalls
 from playfield_lab.launch.child import Child, Stop, stop_children
 from playfield_lab.launch.command_lines import env_arguments, run_variables, server_arguments, trainer_arguments
@@ -22,10 +25,18 @@ class _CpuMeter:
     def __init__(self, run: Run) -> None:
         self._run, self._steps, self._began = run, run.steps, time.thread_time()
         self._earlier = run.cpu_seconds if self._steps else 0.0
+        self.file = tempfile.TemporaryFile()  # noqa: SIM115
+        """The trainer reads this command's share here."""
+        self.count([])
+
+    def count(self, children: list[Child]) -> float:
+        seconds = time.thread_time() - self._began + sum(child.cpu_seconds for child in children)
+        os.pwrite(self.file.fileno(), CPU_FORMAT.pack(seconds), 0)
+        return seconds
 
     def save(self, children: list[Child]) -> None:
         if self._earlier is not None and self._run.steps > self._steps:
-            seconds = self._earlier + time.thread_time() - self._began + sum(child.cpu_seconds for child in children)
+            seconds = self._earlier + self.count(children)
             cost = {"steps": self._run.steps, "cpu_seconds": round(seconds, 1)}
             # On a full disk, the run's own error is the one to tell. Without this file its cost is only unknown.
             with contextlib.suppress(OSError):
@@ -36,13 +47,14 @@ class LocalServices:
     def __init__(self, plan: RunPlan, parcel: Parcel, started: float, notes: Notes) -> None:
         config, cores, variables = plan.config, usable_cores(), run_variables(started)
         self._meter, self._held = _CpuMeter(Run(plan.path)), contextlib.ExitStack()
+        cpu = self._held.enter_context(self._meter.file).fileno()
         # Chosen up front, so that the children can start at once and a restarted one is found where it was.
         trainer, policy = self._hold_address(), self._hold_address()
 
         def start(name: str, arguments: list[str], held: str, contents: Parcel) -> Child:
             file = self._held.enter_context(contents.write()).fileno()
-            own = {**variables, HELD_VARIABLE: held, PARCEL_VARIABLE: str(file)}
-            return Child(name, arguments, own, notes, stall_seconds=config[Stalls].stall_seconds, files=[file])
+            own = {**variables, HELD_VARIABLE: held, PARCEL_VARIABLE: str(file), CPU_VARIABLE: str(cpu)}
+            return Child(name, arguments, own, notes, stall_seconds=config[Stalls].stall_seconds, files=[file, cpu])
 
         self._trainer = start("trainer", trainer_arguments(plan, trainer), trainer, parcel)
         self._server = start(
@@ -56,6 +68,7 @@ class LocalServices:
         return str(address)
 
     def supervise(self) -> bool:
+        self._meter.count([self._trainer, self._server, self._env])
         if self._trainer.status() == 0:
             return True
         for child in (self._trainer, self._server, self._env):
@@ -68,5 +81,5 @@ class LocalServices:
         children = [self._trainer, self._server, self._env]
         with self._held:
             stop_children(children, stop)
-        self._meter.save(children)
+            self._meter.save(children)
         self._trainer.status()

@@ -21,6 +21,7 @@ from playfield_trainer.config.resolve import (
     Config,
     is_whole_run_of_0_1,
     new_config,
+    overridden,
     resumed_config,
 )
 from playfield_trainer.config.settings import MOST_ROLLOUTS
@@ -63,14 +64,14 @@ def _read_given(values: Values) -> tuple[dict[str, Any], NamedGame]:
     if is_whole_run_of_0_1(from_file):
         from_file["recipe"] = RECIPES[0]
     direct = {name: values[name] for name in settings_of(*GROUPS) if name in values}
-    given = from_file | direct
+    given = overridden(from_file, direct)
     if not given.get("game"):
         raise InvalidArgument("name a game, as in `playfield train pong`")
     game = _named_game(given, values.get("run_dir"))
     # A bare name states nothing. A "-v5" that is given directly outranks the file.
     implied = game.implied if split_name(given["game"])[1] else {}
     if "game" in direct and any(implied.values()):
-        given = from_file | implied | direct
+        given = overridden(from_file | implied, direct)
     return {**implied, **given, "game": game.name}, game
 
 
@@ -127,6 +128,9 @@ def resume(given: Values, run: Run) -> Config:
     learned = newest_checkpoint_steps(run.path) or 0
     if config.run.steps <= learned < stored.run.steps and not run.finished:
         raise InvalidArgument(f"{run.path} is already at step {learned:,}, so it cannot end at {config.run.steps:,}")
+    timed = config.run.measure != "steps" and config.run.limits != stored.run.limits
+    if timed and learned and not run.finished and config.run.share_done(run.summary) >= 1:
+        raise InvalidArgument(f"{run.path} has already trained for longer than that")
     return config
 
 

@@ -30,12 +30,16 @@ class Comparison:
     def __init__(self, runs: Sequence[Outcome]) -> None:
         self.runs = runs
         self.games = list(dict.fromkeys(run.game for run in runs))
-        self.frames: dict[str, int] = {}
+        axes = {run.axis for run in runs if run.config}
+        self.axis = axes.pop() if len(axes) == 1 else "frames"
+        """Runs whose lengths were all given as times are compared at equal time."""
+        self.curve_axes = list(dict.fromkeys(["frames", "wall_seconds", self.axis]))
+        self.places: dict[str, float] = {}
         self.left_out: dict[Path, str] = {}
         self.cells: dict[tuple[str, str], list[Outcome]] = {}
         """The compared runs, by game and variant."""
         for game in self.games:
-            self.frames[game], reasons = select([run for run in runs if run.game == game])
+            self.places[game], reasons = select([run for run in runs if run.game == game], self.axis)
             self.left_out |= reasons
         self.compared = [run for run in runs if run.path not in self.left_out]
         self.variants = {run.variant: run.parts for run in runs}
@@ -45,13 +49,13 @@ class Comparison:
                 self.cells[game, variant] = cell
         # An evaluation is of the final policy, so it compares like with like only if the runs are of one length.
         self.evaluated = bool(self.cells) and all(
-            run.evaluation is not None and run.frames < 1.05 * self.frames[game]
+            run.evaluation is not None and run.length(self.axis) < 1.05 * self.places[game]
             for (game, _), cell in self.cells.items()
             for run in cell
         )
 
     def score(self, run: Outcome) -> float:
-        score = run.evaluation if self.evaluated else run.score_at(self.frames[run.game])
+        score = run.evaluation if self.evaluated else run.score_at(self.places[run.game], self.axis)
         assert score is not None
         return score
 
@@ -97,11 +101,12 @@ class Comparison:
     def score_rows(self) -> Iterator[Row]:
         for (game, variant), cell in self.cells.items():
             scores = self._scores(game, variant)
+            frames = self.places[game] if self.axis == "frames" else statistics.fmean(run.frames for run in cell)
             yield {
                 "game": game,
                 "variant": variant,
                 "seeds": len(cell),
-                "frames": self.frames[game],
+                "frames": round(frames),
                 "score": statistics.fmean(scores),
                 "lowest": min(scores),
                 "highest": max(scores),
@@ -160,7 +165,7 @@ class Comparison:
     def curve(self, game: str, variant: str, axis: str) -> Mapping[str, Floats]:
         """Over the span that every seed has a score for."""
         cell = self.cells[game, variant]
-        places = np.linspace(0, min(getattr(run, axis) for run in cell), _CURVE_POINTS + 1)
+        places = np.linspace(0, min(run.length(axis) for run in cell), _CURVE_POINTS + 1)
         scores = np.array([run.scores_at(axis, places) for run in cell])
         known = ~np.isnan(scores).any(0)
         places, scores = places[known], scores[:, known]
@@ -168,7 +173,7 @@ class Comparison:
 
     def curve_rows(self) -> Iterator[Row]:
         for game, variant in self.cells:
-            for axis in ("frames", "wall_seconds"):
+            for axis in self.curve_axes:
                 curve = self.curve(game, variant, axis)
                 for point in zip(*curve.values(), strict=True):
                     yield {"game": game, "variant": variant, "axis": axis, **dict(zip(curve, point, strict=True))}

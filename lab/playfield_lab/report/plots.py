@@ -13,6 +13,7 @@ from playfield_lab.report.comparison import Comparison, Row
 
 _TOGETHER = 4
 """More variants than this are each drawn beside the baseline alone."""
+_AXIS_LABELS = {"frames": "emulator frames", "wall_seconds": "minutes", "cpu_seconds": "CPU minutes"}
 _GREY, _COLOURS = "#555555", ("#0072b2", "#d55e00", "#009e73")
 
 matplotlib.rcParams.update(
@@ -55,7 +56,7 @@ def draw_curves(axes: Axes, comparison: Comparison, game: str, variants: Sequenc
         )
     labels = [_label(variant, 40) for variant in variants]
     axes.legend(lines, labels, loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0, frameon=False, fontsize=8)
-    axes.set(xlabel="emulator frames" if axis == "frames" else "minutes", xlim=(0, None))
+    axes.set(xlabel=_AXIS_LABELS[axis], xlim=(0, None))
     if axis == "frames":
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     if max(map(abs, axes.get_ylim())) >= 10_000:

@@ -33,14 +33,16 @@ class Outcome:
     config: Config | None = None
     finished: bool = False
     frames: int = 0
-    schedule: tuple[int, ...] = ()
-    """The lengths, in frames, that its learning rate has annealed over. Empty if it does not anneal."""
+    axis: str = "frames"
+    """What its length was given in: `frames`, `wall_seconds` or `cpu_seconds`."""
+    schedule: tuple[float, ...] = ()
+    """The lengths, on that axis, that its learning rate has annealed over. Empty if it does not anneal."""
     wall_seconds: float = 0.0
     cpu_seconds: float | None = None
     policy_lag: float | None = None
     evaluation: float | None = None
     curve: dict[str, Floats] = field(default_factory=dict)
-    """`frames`, `wall_seconds` and `score`, after each game. The score is the mean of the last 20."""
+    """The three axes and `score`, after each game. The score is the mean of the last 20."""
 
     @property
     def has_human_score(self) -> bool:
@@ -55,16 +57,20 @@ class Outcome:
     def shares_schedule(self, other: "Outcome") -> bool:
         """Lengths are rounded up to whole steps, so they need only be close. Not to anneal is a setting."""
         ours, theirs = self.schedule, other.schedule
-        return not (ours and theirs) or (len(ours) == len(theirs) and np.allclose(ours, theirs, rtol=0.05))
+        alike = (self.axis, len(ours)) == (other.axis, len(theirs)) and np.allclose(ours, theirs, rtol=0.05)
+        return alike or not (ours and theirs)
+
+    def length(self, axis: str) -> float:
+        return float(getattr(self, axis) or 0)
 
     def scores_at(self, axis: str, places: Floats) -> Floats:
         """NaN before the first game has ended and after the run has."""
         index = np.searchsorted(self.curve[axis], places, side="right")
         scores = np.concatenate([[np.nan], self.curve["score"]])[index]
-        return np.where(places <= getattr(self, axis), scores, np.nan)
+        return np.where(places <= self.length(axis), scores, np.nan)
 
-    def score_at(self, frames: int) -> float | None:
-        score = self.scores_at("frames", np.array([frames], float))[0] if self.curve else np.nan
+    def score_at(self, place: float, axis: str = "frames") -> float | None:
+        score = self.scores_at(axis, np.array([place], float))[0] if self.curve else np.nan
         return None if np.isnan(score) else float(score)
 
 
@@ -113,19 +119,23 @@ def _load(run: Run, trial: Trial | None) -> Outcome:
         assert trial
         return Outcome(run.path, *trial[1:])
     config, summary = run.config, run.summary
-    steps, seconds, scores = _columns(run.rows(EPISODES), "step", "wall_seconds", "score")
+    games = ({"cpu_seconds": np.inf, **row} for row in run.rows(EPISODES))
+    steps, seconds, cpu_seconds, scores = _columns(games, "step", "wall_seconds", "cpu_seconds", "score")
     (lags,) = _columns(run.rows(METRICS), "policy_lag")
     sums, ends = np.concatenate([[0], scores.cumsum()]), np.arange(1, len(scores) + 1)
     starts = np.maximum(ends - SCORE_WINDOW, 0)
     repeat = config.game.action_repeat
-    lengths = [*(length for _, length in summary.get("earlier_lengths", ())), config.run.steps]
+    measure = config.run.measure
+    lengths = [*(length for _, length in summary.get("earlier_lengths", ())), config.run.limits[measure]]
+    axis, unit = ("frames", repeat) if measure == "steps" else (measure, 1)
     return Outcome(
         run.path,
         *(trial[1:] if trial else (config.run.game, _variant(config), (), config.run.seed)),
         config=config,
         finished=run.finished,
         frames=int(steps.max(initial=summary.get("steps", 0))) * repeat,
-        schedule=tuple(length * repeat for length in lengths) if config.learn.anneal else (),
+        axis=axis,
+        schedule=tuple(length * unit for length in lengths) if config.learn.anneal else (),
         wall_seconds=seconds.max(initial=summary.get("wall_seconds", 0)),
         cpu_seconds=run.cpu_seconds,
         policy_lag=lags.mean() if len(lags) else None,
@@ -133,6 +143,7 @@ def _load(run: Run, trial: Trial | None) -> Outcome:
         curve={
             "frames": steps * repeat,
             "wall_seconds": seconds,
+            "cpu_seconds": cpu_seconds,
             "score": (sums[ends] - sums[starts]) / (ends - starts),
         },
     )

@@ -15,7 +15,7 @@ from playfield_lab.launch.notes import Notes
 from playfield_lab.launch.plan import RunPlan
 from playfield_lab.study.record import EVALUATION, LOG, read_evaluation
 from playfield_trainer.config.resolve import Config
-from playfield_trainer.run.stored import Run
+from playfield_trainer.run.stored import Row, Run
 
 
 class Task(NamedTuple):
@@ -29,7 +29,8 @@ class Task(NamedTuple):
 
 
 class State(NamedTuple):
-    steps: int
+    used: Row
+    """The run's summary."""
     done: bool = False
     error: str = ""
 
@@ -40,7 +41,7 @@ def _is_evaluated(run: Run, task: Task) -> bool:
 
 def stored_state(path: Path, task: Task) -> State:
     run = Run(path)
-    return State(run.steps, done=run.is_finished_under(task.config) and _is_evaluated(run, task))
+    return State(run.summary, done=run.is_finished_under(task.config) and _is_evaluated(run, task))
 
 
 class Job:
@@ -85,10 +86,10 @@ class Job:
     def poll(self) -> State:
         try:
             done = self._advance()
-            return State(self._run.steps, done)
+            return State(self._run.summary, done)
         except PlayfieldError as error:
             self._notes.add(f"error: {error}")
-            return State(self._run.steps, error=str(error))
+            return State(self._run.summary, error=str(error))
         finally:
             self._write_log()
 

@@ -6,7 +6,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from playfield_lab.extras import require_extra
 from playfield_lab.launch.plan import with_origin
 from playfield_lab.study.job import Task
 from playfield_lab.study.record import Manifest, Trial, read_manifest
-from playfield_trainer.config.resolve import GROUPS, Config, new_config, resumed_config, stored_config
+from playfield_trainer.config.resolve import GROUPS, Config, new_config, overridden, resumed_config, stored_config
 from playfield_trainer.config.settings import RunSettings
 from playfield_trainer.run.stored import Run
 
@@ -27,6 +27,8 @@ _SET_BY_THE_STUDY = {
     "game": "list it under games",
     "seed": "list it under seeds",
     "steps": "every run has the same length, so set frames: 4 to a step by default",
+    "minutes": "every run has the same length, so it stands above the first [table]",
+    "cpu_seconds": "every run has the same length, so it stands above the first [table]",
     "target_score": "every run has the same length, which frames sets",
     "actions": "a study cannot start a game's own harness",
 }
@@ -35,6 +37,8 @@ _SET_BY_THE_STUDY = {
 @dataclass(frozen=True)
 class _Scalars:
     frames: int = setting(4_000_000, "emulator frames in each run", low=1, high=10**15)
+    minutes: float | None = setting(None, "or the length of each run in minutes", low=0.01, high=1e7)
+    cpu_seconds: float | None = setting(None, "or in CPU seconds", low=1, high=1e10)
     eval_games: int = setting(0, "games that each finished policy plays", low=0, high=100_000)
     baseline: str = setting("baseline", "what to call the runs with no change")
 
@@ -127,11 +131,10 @@ def _config(game: NamedGame, given: Mapping[str, Any]) -> Config:
     return config
 
 
-def _sized(config: Config, seed: int, frames: int) -> Config:
-    return stored_config(
-        config.values()
-        | {"seed": seed, "steps": math.ceil(frames / config.game.action_repeat), "init_from": config.run.init_from}
-    )
+def _sized(config: Config, seed: int, scalars: _Scalars) -> Config:
+    times = {name: limit for name in ("minutes", "cpu_seconds") if (limit := getattr(scalars, name))}
+    length = times or {"steps": math.ceil(scalars.frames / config.game.action_repeat)}
+    return stored_config(overridden(config.values(), {"seed": seed, "init_from": config.run.init_from, **length}))
 
 
 def _configs(table: dict[str, Any], scalars: _Scalars, earlier: Manifest) -> dict[Trial, Config]:
@@ -165,7 +168,7 @@ def _configs(table: dict[str, Any], scalars: _Scalars, earlier: Manifest) -> dic
         if folder in owners:
             raise InvalidArgument(f"{owners[folder]!r} and {name!r} would share the folder {folder}; rename one")
         owners[folder] = name
-        configs[Trial(folder, game_name, name, variants[name].parts, seed)] = _sized(config, seed, scalars.frames)
+        configs[Trial(folder, game_name, name, variants[name].parts, seed)] = _sized(config, seed, scalars)
     return configs
 
 
@@ -175,6 +178,8 @@ def _check_keys(table: Mapping[str, Any]) -> None:
         key = min(unknown)
         hint = f"; {_SET_BY_THE_STUDY.get(key, 'it belongs under [settings]')}"
         raise InvalidArgument(f"unknown key {key!r}{hint if key in settings_of(*GROUPS) else suggestion(key, keys)}")
+    if len(lengths := sorted(table.keys() & {"frames", "minutes", "cpu_seconds"})) > 1:
+        raise InvalidArgument(f"{' and '.join(lengths)} each give the runs' length; keep one")
     for name, key in itertools.product(("settings", "variants"), keys):
         within = table.get(name)
         if isinstance(within, dict) and not isinstance(within.get(key, {}), dict):
@@ -190,6 +195,10 @@ def _stored_frames(run: Run, config: Config) -> int | None:
         had, has = getattr(stored.run, name), getattr(config.run, name)
         if had != has:
             raise InvalidArgument(f"{run.path} holds a run with {name} = {had}, not {has}. Give its variant a new name")
+    if stored.run.limits != config.run.limits and {stored.run.measure, config.run.measure} != {"steps"}:
+        raise InvalidArgument(
+            f"{run.path} is a run of another length, and only one in frames can be changed; pass a new --run-dir"
+        )
     frames = stored.run.steps * stored.game.action_repeat
     if stored.run.steps > config.run.steps:
         raise InvalidArgument(
@@ -213,8 +222,9 @@ def plan_study(path: Path, folder: Path) -> Study:
     # 0.1.0 did not record its lengths.
     before = (earlier.lengths or sorted(shorter)[:1]) if begun else ()
     lengths = [*(frames for frames in before if frames < scalars.frames), scalars.frames]
+    stages = [replace(scalars, frames=frames) for frames in lengths]
     tasks = {
-        trial: Task([_sized(config, trial.seed, frames) for frames in lengths], scalars.eval_games)
+        trial: Task([_sized(config, trial.seed, stage) for stage in stages], scalars.eval_games)
         for trial, config in configs.items()
     }
     return Study(tasks, Manifest(list(tasks), earlier.recipe, lengths))

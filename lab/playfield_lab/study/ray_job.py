@@ -95,7 +95,7 @@ def places() -> int:
 
 class RayJob:
     def __init__(self, path: Path, task: Task) -> None:
-        self._path, self._state = path, State(0)
+        self._path, self._state = path, State({})
         # Runs are small, so each takes a share of a GPU.
         gpus = min(1.0, ray.cluster_resources().get("GPU", 0) / places()) if task.config.run.device == "cuda" else 0
         on_node: Any = ray.remote(_OnNode).options(num_cpus=CORES, num_gpus=int(gpus * 100) / 100)

@@ -44,18 +44,18 @@ class Runner:
         self.states = {trial: stored_state(folder / trial.folder, task) for trial, task in study.tasks.items()}
         self.waiting = [trial for trial, state in self.states.items() if not state.done]
         self.running: dict[Trial, Any] = {}
-        self._began, self._steps_at_start = time.monotonic(), self._steps_left()
+        self._began, self._left_at_start = time.monotonic(), self._runs_left()
 
-    def _steps_left(self, *, with_failed: bool = True) -> int:
+    def _runs_left(self, *, with_failed: bool = True) -> float:
         return sum(
-            max(0, self._study.tasks[trial].config.run.steps - state.steps)
+            max(0, 1 - self._study.tasks[trial].config.run.share_done(state.used))
             for trial, state in self.states.items()
             if with_failed or not state.error
         )
 
     @property
     def seconds_left(self) -> float | None:
-        played, left = self._steps_at_start - self._steps_left(), self._steps_left(with_failed=False)
+        played, left = self._left_at_start - self._runs_left(), self._runs_left(with_failed=False)
         return left / played * (time.monotonic() - self._began) if played > 0 and left else None
 
     def run(self, settings: Studying, stop: Stop) -> Iterator[list[Trial]]:
@@ -77,7 +77,7 @@ class Runner:
                 for trial in ended:
                     del self.running[trial]
                 # The pace is timed from the first step, or starting up would swamp the early estimates.
-                if self._steps_left() >= self._steps_at_start:
+                if self._runs_left() >= self._left_at_start:
                     self._began = time.monotonic()
                 yield ended
                 time.sleep(_POLL_SECONDS)

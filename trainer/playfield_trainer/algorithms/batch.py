@@ -53,6 +53,8 @@ class Batch:
     truncated: Tensor
     played: Steps
     """What it was made from."""
+    done: float
+    """The share of the run that is over, in whatever its length is measured. Schedules follow this."""
 
     def sample_frames(self, rng: np.random.Generator, count: int = 64) -> Tensor:
         """Enough frames to keep pixel statistics current, at a small share of the cost of all."""
@@ -76,6 +78,7 @@ class Batcher:
 
     def __init__(self, settings: LearnSettings, device: torch.device) -> None:
         self._settings, self._device = settings, device
+        self.done = 0.0
         self.scale = RewardScale() if settings.scale_rewards and not settings.clip_rewards else None
 
     def _discounts(self, played: Steps) -> Tensor:
@@ -105,4 +108,5 @@ class Batcher:
             discounts=self._discounts(played).to(self._device),
             truncated=tensor("truncated"),
             played=played,
+            done=self.done,
         )

@@ -15,14 +15,14 @@ from playfield.spec import GameSettings
 from playfield.watchdog import Stalls
 from playfield_trainer.config.algorithms import ALGORITHM_GROUPS, ALGORITHMS, RndSettings, algorithm_named
 from playfield_trainer.config.recipes import default_algo, preset_values
-from playfield_trainer.config.settings import AdamwSettings, LearnSettings, RunSettings
+from playfield_trainer.config.settings import ENDLESS, LENGTHS, AdamwSettings, LearnSettings, RunSettings
 
 T = TypeVar("T")
 
 _ALWAYS = (RunSettings, GameSettings, LearnSettings, Stalls)
 GROUPS = (*_ALWAYS, AdamwSettings, *ALGORITHM_GROUPS, RndSettings)
 
-FREE_ON_RESUME = {"steps", "target_score", "keep_every", "device", "precision", "envs", "threads", "stall_seconds"}
+FREE_ON_RESUME = {*LENGTHS, "target_score", "keep_every", "device", "precision", "envs", "threads", "stall_seconds"}
 
 
 @dataclass(frozen=True)
@@ -127,13 +127,20 @@ def is_whole_run_of_0_1(values: Mapping[str, Any]) -> bool:
     return False
 
 
+def overridden(values: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """A length that is given replaces the whole of the earlier one, whatever that was measured in."""
+    if given.keys().isdisjoint(LENGTHS):
+        return {**values, **given}
+    return {**{name: value for name, value in values.items() if name not in LENGTHS}, "steps": ENDLESS, **given}
+
+
 def new_config(given: Mapping[str, Any], game_defaults: Mapping[str, Any] | None = None) -> Config:
     """`given` is what the user set. It overrides the preset, and is refused where it would be ignored."""
     defaults = {name: known.default for name, known in settings_of(*GROUPS).items() if known.default is not FROM_RECIPE}
     chosen = defaults | dict(given)
     algo = chosen.get("algo") or default_algo(chosen["recipe"])
     preset = preset_values(chosen["recipe"], chosen["preset"], algo, rnd=chosen["rnd"], atari=is_atari(given))
-    values = {**defaults, **(game_defaults or {}), **preset, "algo": algo, **given}
+    values = overridden({**defaults, **(game_defaults or {}), **preset, "algo": algo}, given)
     _refuse_unread(given, _groups_read(values), algo)
     return stored_config(values)
 
@@ -153,6 +160,6 @@ def resumed_config(given: Mapping[str, Any], stored: Config, run_dir: object) ->
             f"{name} = {values.get(name, 'nothing')}, not {value}" for name, value in differences.items()
         )
         raise InvalidArgument(f"{run_dir} holds a run with {changes}. To start another, pass a new --run-dir")
-    if given.get("steps", 0) > stored.run.steps:
+    if any(given[name] > values.get(name, 0) for name in LENGTHS if name in given):
         values.pop("target_score", None)
-    return stored_config(values | dict(given))
+    return stored_config(overridden(values, given))

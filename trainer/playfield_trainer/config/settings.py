@@ -1,14 +1,19 @@
 """The settings of every run, whatever its algorithm."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from playfield.settings import FROM_RECIPE, setting
 from playfield_trainer.config.algorithms import ALGORITHMS
 from playfield_trainer.config.recipes import RECIPES
 
 MOST_ROLLOUTS = 65_536
+LENGTHS = ("steps", "minutes", "cpu_seconds")
+"""The settings that say how long a run is. If it has several, it ends at the first."""
+ENDLESS = 10**15
+"""The steps of a run that only its time ends."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,8 +35,14 @@ class RunSettings:
         FROM_RECIPE,
         "agent decisions to learn from",
         low=1,
-        high=10**15,
+        high=ENDLESS,
         elsewhere="total_timesteps timesteps n_timesteps",
+    )
+    minutes: float | None = setting(
+        None, "train for this long instead of a number of steps", low=0.01, high=1e7, absent=None
+    )
+    cpu_seconds: float | None = setting(
+        None, "or until the services have used this much CPU time, on one machine", low=1, high=1e10, absent=None
     )
     target_score: float | None = setting(None, "stop once the mean of the last 20 games reaches this", absent=None)
     keep_every: int = setting(
@@ -56,6 +67,21 @@ class RunSettings:
     threads: int = setting(
         0, "CPU threads of the learner; 0 is half the cores, or all if max_lag is 0", low=0, high=1024
     )
+
+    @property
+    def limits(self) -> dict[str, float]:
+        """Where it ends, by the names that its logs give the three measures. Those of time come first."""
+        limits = {"cpu_seconds": self.cpu_seconds, "wall_seconds": self.minutes and 60 * self.minutes}
+        return {name: limit for name, limit in limits.items() if limit} | {"steps": self.steps}
+
+    @property
+    def measure(self) -> str:
+        """What its length is chiefly given in."""
+        return next(iter(self.limits))
+
+    def share_done(self, used: Mapping[str, Any]) -> float:
+        """1 or more at its end. Schedules follow this. `used` is a summary, or the fields of a `Progress`."""
+        return float(max((used.get(name) or 0) / limit for name, limit in self.limits.items()))
 
 
 @dataclass(frozen=True)

@@ -65,17 +65,18 @@ class Learner:
         self._real: tuple[Tensor, Tensor] | None = None
         """Frames of the last batch, and stacks of them, to check policy files with."""
 
-    def update(self, rollouts: Sequence[Rollout], steps: int) -> dict[str, float]:
-        """Learns from one batch, `steps` into the run. Returns figures to log."""
-        played = side_by_side(rollouts)
+    def update(self, rollouts: Sequence[Rollout], steps: int, done: float | None = None) -> dict[str, float]:
+        """Learns from one batch, `steps` into the run, when the share `done` of it is over. Returns figures to log."""
+        played, done = side_by_side(rollouts), steps / self._run.steps if done is None else done
         if team.in_team():
-            team.tell({"steps": np.array(steps), **played})
-        return self.learn(played, steps)
+            team.tell({"steps": np.array(steps), "done": np.array(done), **played})
+        return self.learn(played, steps, done)
 
-    def learn(self, played: Steps, steps: int) -> dict[str, float]:
+    def learn(self, played: Steps, steps: int, done: float) -> dict[str, float]:
         # Seeded by position, so there is no generator state to save.
         rng = np.random.default_rng([self._run.seed, steps])
-        rate = self._settings.learning_rate * (1 - steps / self._run.steps if self._settings.anneal else 1)
+        rate = self._settings.learning_rate * (1 - done if self._settings.anneal else 1)
+        self.agent.batcher.done = done
         self.agent.batcher.observe(played)
         batch = self.agent.batcher.batch(played)
         self.agent.objective.network.inputs.observe(batch.sample_frames(rng))

@@ -52,7 +52,7 @@ def follow(named: Collection[str] = ()) -> None:
         learner.agent.replay.restore(part)
     while played := team.hear():
         with watched("the learner"):
-            learner.learn(played, int(played.pop("steps")))
+            learner.learn(played, int(played.pop("steps")), float(played.pop("done")))
 
 
 def part() -> None:

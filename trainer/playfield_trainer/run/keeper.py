@@ -7,6 +7,7 @@ from typing import Any
 from playfield.files import replace_file
 from playfield.spec import Version
 from playfield_trainer.config.resolve import Config
+from playfield_trainer.config.settings import ENDLESS
 from playfield_trainer.run.archives import Arrays
 from playfield_trainer.run.checkpoints import Checkpoint, ReplayFiles, save_checkpoint
 from playfield_trainer.run.directory import RunDir
@@ -24,6 +25,7 @@ class Keeper:
         self._path, self._config, self._progress, self._version = run_dir.path, config, progress, version
         self._replay_files = ReplayFiles(self._path)
         self._best: bytes | None = None
+        self._kept = self._kept_by_now()
 
     def stored_replay(self) -> Iterator[Arrays]:
         return self._replay_files.load(self._progress.steps)
@@ -34,11 +36,16 @@ class Keeper:
         self.summarise(finished=False)
         replace_file(self._path / CONFIG, self._config.to_toml().encode())
 
-    def is_due(self, steps_before: int) -> bool:
-        """Whether the update since `steps_before` has passed a step at which a policy is kept."""
-        run = self._config.run
-        every = run.keep_every or max(1, run.steps // _KEPT_BY_DEFAULT)
-        return self._progress.steps // every > steps_before // every
+    def _kept_by_now(self) -> int:
+        run, progress = self._config.run, self._progress
+        if run.keep_every or run.measure == "steps":
+            return progress.steps // (run.keep_every or max(1, run.steps // _KEPT_BY_DEFAULT))
+        return int(progress.share_done(run) * _KEPT_BY_DEFAULT)
+
+    def is_due(self) -> bool:
+        """Whether a point at which a policy is kept has been passed since the last call."""
+        before, self._kept = self._kept, self._kept_by_now()
+        return self._kept > before
 
     def keep(self, policy: bytes) -> None:
         (self._path / KEPT).mkdir(exist_ok=True)
@@ -72,8 +79,10 @@ class Keeper:
             "algorithm": self._config.algorithm,
             "finished": finished,
             "steps": progress.steps,
-            "total_steps": self._config.run.steps,
-            "wall_seconds": round(progress.wall_seconds, 3),
+            "total_steps": None if self._config.run.steps == ENDLESS else self._config.run.steps,
+            "share_done": progress.share_done(self._config.run),
+            "wall_seconds": progress.wall_seconds,
+            "cpu_seconds": progress.cpu_seconds,
             "steps_per_second": round(progress.steps / (progress.wall_seconds or 1), 1),
             "score": progress.score,
             "games": progress.games,
@@ -81,6 +90,6 @@ class Keeper:
             "best_steps": progress.best_steps,
             "earlier_lengths": progress.earlier_lengths,
             "incarnation": self._version.incarnation,
-            **(pace or {"recent_steps_per_second": 0.0, "policy_lag": 0.0, "slowest_stage": ""}),
+            **(pace or {"recent_steps_per_second": 0.0, "seconds_left": None, "policy_lag": 0.0, "slowest_stage": ""}),
         }
         replace_file(self._path / SUMMARY, json.dumps(summary, indent=2).encode() + b"\n", durable=finished)

@@ -41,7 +41,9 @@ class RunLog:
             RecordWriter(file).write(Event(wall_time=time.time(), **fields).SerializeToString())
 
     def _append(self, name: str, rows: Sequence[Mapping[str, object]]) -> None:
-        stamp = {"step": self._progress.steps, "wall_seconds": round(self._progress.wall_seconds, 3)}
+        stamp = {"step": self._progress.steps, "wall_seconds": self._progress.wall_seconds}
+        if self._progress.cpu_seconds is not None:
+            stamp["cpu_seconds"] = self._progress.cpu_seconds
         with naming(self._path / name), (self._path / name).open("a") as file:
             file.writelines(json.dumps({**stamp, **row}) + "\n" for row in rows)
 

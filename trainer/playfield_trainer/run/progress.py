@@ -1,18 +1,21 @@
 """How far a run has come."""
 
 import statistics
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from playfield_trainer.config.settings import RunSettings
 
 SCORE_WINDOW = 20
 
 
-def reaches_end(run: RunSettings, steps: int, games: int, score: float | None) -> bool:
+def reaches_end(run: RunSettings, summary: Mapping[str, Any]) -> bool:
     """Whether there is nothing left to learn. A run is finished only once it is also stored."""
-    if run.target_score is not None and score is not None and games >= SCORE_WINDOW and score >= run.target_score:
+    score, enough_games = summary["score"], summary["games"] >= SCORE_WINDOW
+    if run.target_score is not None and score is not None and enough_games and score >= run.target_score:
         return True
-    return steps >= run.steps
+    return bool(summary["steps"]) and run.share_done(summary) >= 1
 
 
 @dataclass
@@ -27,11 +30,14 @@ class Progress:
     command_started: float = 0.0
     earlier_seconds: float = 0.0
     """The wall time of commands before the one that began at `command_started`."""
+    cpu_seconds: float | None = None
+    """Of all the services. None if any part of the run was not counted."""
+    earlier_cpu_seconds: float | None = None
     log_bytes: dict[str, int] = field(default_factory=dict)
     best_score: float | None = None
     best_steps: int | None = None
-    earlier_lengths: list[list[int]] = field(default_factory=list)
-    """For each time that the run's length was changed: the step, and the length until then."""
+    earlier_lengths: list[list[float]] = field(default_factory=list)
+    """For each time that the run's length was changed: the step, and the length until then, in its own measure."""
 
     @property
     def score(self) -> float | None:
@@ -53,9 +59,17 @@ class Progress:
         """A trainer that the same command restarts keeps that command's clock, lost time included."""
         if started != self.command_started:
             self.command_started, self.earlier_seconds = started, self.wall_seconds
+            self.earlier_cpu_seconds = self.cpu_seconds if self.steps else 0.0
 
-    def tick(self, now: float) -> None:
-        self.wall_seconds = self.earlier_seconds + now - self.command_started
+    def tick(self, now: float, command_cpu_seconds: float | None) -> None:
+        self.wall_seconds = round(self.earlier_seconds + now - self.command_started, 3)
+        if self.earlier_cpu_seconds is None or command_cpu_seconds is None:
+            self.cpu_seconds = None
+        else:
+            self.cpu_seconds = round(self.earlier_cpu_seconds + command_cpu_seconds, 2)
+
+    def share_done(self, run: RunSettings) -> float:
+        return min(run.share_done(vars(self)), 1.0)
 
     def reaches_end(self, run: RunSettings) -> bool:
-        return reaches_end(run, self.steps, self.games, self.score)
+        return reaches_end(run, {**vars(self), "score": self.score})

@@ -74,14 +74,14 @@ class Run:
         return bool(summary.get("finished")) and newest_checkpoint_steps(self.path) in (None, summary["steps"])
 
     def is_finished_under(self, config: Config) -> bool:
-        summary = self.summary
-        return self.finished and reaches_end(config.run, summary["steps"], summary["games"], summary["score"])
+        return self.finished and reaches_end(config.run, self.summary)
 
     @property
     def cpu_seconds(self) -> float | None:
-        """None if any part of the run was not counted: one on Ray, started by hand, or killed."""
+        """None if any part of the run was not counted: one on Ray, or started by hand."""
         cost = read_json(self.path / COST)
-        return cost["cpu_seconds"] if cost and cost["steps"] == self.steps else None
+        seconds: float | None = (cost if cost and cost["steps"] == self.steps else self.summary).get("cpu_seconds")
+        return seconds
 
     @property
     def metrics(self) -> list[Row]:

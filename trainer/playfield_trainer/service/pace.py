@@ -14,6 +14,7 @@ _NEVER_IDLE, _MOSTLY_IDLE = 0.85, 0.25
 class _Mark(NamedTuple):
     at: float
     steps: int
+    share_done: float
     learning_seconds: float
 
 
@@ -24,11 +25,11 @@ class Pace:
         self._learning_seconds = 0.0
         self._stages = dict.fromkeys(StageSeconds.DESCRIPTOR.fields_by_name, 0.0)
 
-    def add_update(self, steps: int, policy_lag: float, seconds: float) -> None:
+    def add_update(self, steps: int, share_done: float, policy_lag: float, seconds: float) -> None:
         now = time.monotonic()
         self.policy_lag = policy_lag
         self._learning_seconds += seconds
-        self._marks.append(_Mark(now, steps, self._learning_seconds))
+        self._marks.append(_Mark(now, steps, share_done, self._learning_seconds))
         while len(self._marks) > 2 and now - self._marks[0].at > _WINDOW_SECONDS:
             self._marks.popleft()
 
@@ -51,6 +52,11 @@ class Pace:
         return self._per_second("steps")
 
     @property
+    def seconds_left(self) -> float | None:
+        rate = self._per_second("share_done")
+        return round((1 - self._marks[-1].share_done) / rate, 1) if rate else None
+
+    @property
     def slowest_stage(self) -> str:
         """Clients say where their time goes. On shared cores that misleads about the learner, which times itself."""
         busy, stages = self._per_second("learning_seconds"), dict(self._stages)
@@ -63,6 +69,7 @@ class Pace:
     def figures(self) -> dict[str, Any]:
         return {
             "recent_steps_per_second": round(self.steps_per_second, 1),
+            "seconds_left": self.seconds_left,
             "policy_lag": round(self.policy_lag, 3),
             "slowest_stage": self.slowest_stage,
         }

@@ -7,6 +7,7 @@ from playfield.errors import InvalidArgument, PlayfieldError
 from playfield.rpc.listening import Context
 from playfield.v1 import trainer_pb2 as pb
 from playfield.v1.trainer_pb2_grpc import TrainerServiceServicer
+from playfield_trainer.config.settings import ENDLESS
 from playfield_trainer.service.roster import SEEDS_A_CLIENT, Client
 from playfield_trainer.service.trainer import Trainer
 
@@ -96,7 +97,7 @@ class TrainerService(TrainerServiceServicer):
         trainer = self._trainer
         return pb.GetStatusResponse(
             spec=trainer.spec.to_proto(),
-            total_steps=trainer.config.run.steps,
+            total_steps=None if trainer.config.run.steps == ENDLESS else trainer.config.run.steps,
             finished=trainer.finished,
             score=trainer.progress.score,
             steps_per_second=trainer.pace.steps_per_second,

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from playfield.data.rollout import Ending, Rollout
+from playfield.errors import InvalidArgument
 from playfield.spec import GameSpec, PolicySpec
-from playfield.supervisor import FOR_USER
+from playfield.supervisor import FOR_USER, launcher_cpu_seconds
 from playfield.watchdog import watched
 from playfield_trainer.config.algorithms import algorithm_named
 from playfield_trainer.config.resolve import Config
@@ -36,6 +37,13 @@ _CHECKPOINT_SECONDS = 20.0
 _SUMMARY_SECONDS = 0.5
 
 
+def _check_counted(config: Config, progress: Progress) -> None:
+    if config.run.cpu_seconds and launcher_cpu_seconds() is None:
+        raise InvalidArgument("only `playfield train` on one machine can count CPU seconds; use --minutes or --steps")
+    if config.run.cpu_seconds and progress.steps and progress.cpu_seconds is None:
+        raise InvalidArgument("this run's CPU time so far was not counted; use --minutes or --steps")
+
+
 class Trainer:
     """Lives on the event loop, but for the learner, which has a thread of its own."""
 
@@ -48,16 +56,19 @@ class Trainer:
         if self.had_ended:
             self._version = run_dir.version(progress.updates)
         else:
+            _check_counted(config, progress)
             self._version = run_dir.begin_incarnation(progress.updates)
             progress.enter_command(command_started)
-            if progress.steps and earlier.run.steps != config.run.steps:
-                progress.earlier_lengths.append([progress.steps, earlier.run.steps])
+            if progress.steps and earlier.run.limits != config.run.limits:
+                progress.earlier_lengths.append([progress.steps, earlier.run.limits[earlier.run.measure]])
         self._keeper = Keeper(run_dir, self.config, progress, self._version)
         self.roster = Roster(self._version, config.run.seed)
         on_policy = algorithm_named(config.run.algo).on_policy
         self.intake = Intake(config.learn.batch_rollouts, config.learn.max_lag, drop_stale=on_policy)
         self.publisher = Publisher()
         self.pace = Pace()
+        self._at_end = self.had_ended
+        """Decided only by an update, though time passes between them, so that the last checkpoint is the last state."""
         self.finished = False
         """At its end, and all on disk. Only then are clients told."""
         self._thread = ThreadPoolExecutor(1, "learner")
@@ -66,10 +77,6 @@ class Trainer:
     def spec(self) -> PolicySpec:
         version = self._version._replace(update=self.progress.updates)
         return PolicySpec(self.game, self.config.algorithm, self.progress.steps, version)
-
-    @property
-    def _at_end(self) -> bool:
-        return self.progress.reaches_end(self.config.run)
 
     async def train(self, stop: asyncio.Event) -> None:
         """Returns, with a checkpoint written, when the run is finished or `stop` is set."""
@@ -89,12 +96,15 @@ class Trainer:
         if not (self._stored.finished and (self._stored.path / POLICY).exists()):
             self._keeper.conclude_again(self._checkpoint.policy)
         self.publisher.publish(self._checkpoint.policy)
-        more = "a larger --steps" if self.progress.steps >= self.config.run.steps else "a higher --target-score"
+        longer = {"wall_seconds": "minutes"}.get(measure := self.config.run.measure, measure.replace("_", "-"))
+        more = f"a larger --{longer}" if self.progress.share_done(self.config.run) == 1 else "a higher --target-score"
         log.info("already finished at step %s; %s extends the run", f"{self.progress.steps:,}", more, extra=FOR_USER)
 
     async def _train(self, stop: asyncio.Event) -> None:
         learner = await self._compute("starting the learner", self._make_learner, slow=True)
-        self.progress.tick(time.time())
+        # A target or a length may have been lowered to where the run already is.
+        self._at_end = self.progress.reaches_end(self.config.run)
+        self._tick()
         self._keeper.begin()
         await self._save(learner)
         await self._publish(learner)
@@ -105,13 +115,16 @@ class Trainer:
                 await self._save(learner)
             if time.monotonic() - summarised_at > _SUMMARY_SECONDS:
                 summarised_at = time.monotonic()
-                self.progress.tick(time.time())
+                self._tick()
                 self._keeper.summarise(finished=False, pace=self.pace.figures())
             if taken := await self.intake.take():
                 await self._learn(learner, *taken)
         if self.progress.steps > saved_steps:
             await self._save(learner)
         self._keeper.summarise(finished=self._at_end, pace=self.pace.figures())
+
+    def _tick(self) -> None:
+        self.progress.tick(time.time(), launcher_cpu_seconds())
 
     async def _compute(self, what: str, work: Callable[[], T], *, slow: bool = False) -> T:
         def watched_work() -> T:
@@ -141,17 +154,19 @@ class Trainer:
     async def _learn(self, learner: "Learner", rollouts: list[Rollout], endings: list[Ending]) -> None:
         progress, began, steps_before = self.progress, time.perf_counter(), self.progress.steps
         lag = progress.updates - float(np.mean([rollout.updates for rollout in rollouts]))
-        figures = await self._compute("the learner", lambda: learner.update(rollouts, steps_before))
+        done = progress.share_done(self.config.run)
+        figures = await self._compute("the learner", lambda: learner.update(rollouts, steps_before, done))
         progress.steps += len(rollouts) * self.config.learn.rollout_steps
         # With no await between the two, a status never sees them differ.
         self.intake.count_learned()
         progress.updates += 1
         for ending in endings:
             progress.add_game(ending.score)
+        self._tick()
+        self._at_end = progress.reaches_end(self.config.run)
         publish_seconds = await self._publish(learner)
-        await self._keep_policy(learner, is_best=progress.note_best(), is_due=self._keeper.is_due(steps_before))
-        progress.tick(time.time())
-        self.pace.add_update(progress.steps, lag, time.perf_counter() - began)
+        await self._keep_policy(learner, is_best=progress.note_best(), is_due=self._keeper.is_due())
+        self.pace.add_update(progress.steps, progress.share_done(self.config.run), lag, time.perf_counter() - began)
         figures |= {
             "policy_lag": lag,
             "steps_per_second": self.pace.steps_per_second,
