@@ -91,6 +91,10 @@ def parse_command_line(arguments: Sequence[str]) -> tuple[Command, dict[str, Any
 
     command = COMMANDS[name]
     known = settings_of(*command.groups)
+    harness: dict[str, Any] = {}
+    if name == "train" and "--" in arguments[2:]:
+        end = arguments.index("--", 2)
+        arguments, harness = arguments[:end], {"command": arguments[end + 1 :]}
     namespace, extras = _parser(name, command).parse_known_args(arguments[1:])
     given = vars(namespace)
     if unknown := [extra.partition("=")[0] for extra in extras if extra.startswith("-")]:
@@ -111,4 +115,4 @@ def parse_command_line(arguments: Sequence[str]) -> tuple[Command, dict[str, Any
             )
     path = {"path": Path(given.pop("path")).expanduser()} if "path" in given else {}
     paths = {"paths": [Path(typed).expanduser() for typed in given.pop("paths")]} if "paths" in given else {}
-    return command, parse_values(given, known) | path | paths
+    return command, parse_values(given, known) | path | paths | harness

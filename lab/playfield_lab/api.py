@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,9 +25,10 @@ from playfield_lab.extras import require_extra
 from playfield_lab.launch.child import Stop
 from playfield_lab.launch.launcher import Launch, OnUpdate
 from playfield_lab.launch.parcel import FUNCTION_PREFIX, MakeEnv, Parcel
-from playfield_lab.launch.settings import Cluster, RunFiles
+from playfield_lab.launch.settings import Cluster, Listening, RunFiles
 from playfield_lab.local_policy import read_model
 from playfield_lab.settings import Imports, Video, WhichPolicy
+from playfield_policy_server.web.settings import WebSettings
 from playfield_trainer.config.resolve import GROUPS
 from playfield_trainer.run import stored
 from playfield_trainer.run.checkpoints import load_checkpoint
@@ -81,7 +82,12 @@ def _name_classes(settings: Mapping[str, Any], parcel: Parcel) -> dict[str, Any]
 
 
 def train(
-    game: str | MakeEnv | None = None, *, on_update: OnUpdate | None = None, progress: bool = True, **settings: Any
+    game: str | MakeEnv | None = None,
+    *,
+    on_update: OnUpdate | None = None,
+    progress: bool = True,
+    command: Sequence[str] = (),
+    **settings: Any,
 ) -> Run:
     """Trains as `playfield train` does, and returns when the run is finished or stopped.
 
@@ -89,6 +95,7 @@ def train(
         game: a name as on the command line, or a function that makes a Gymnasium env.
         on_update: gets each row of metrics. Returning False checkpoints and stops.
         progress: show it, in the way that suits a terminal, a notebook or a log.
+        command: the program and arguments of the harness, for a game with `actions`.
         settings: any setting of `playfield train`. `network` and `algo` may also be classes.
     """
     started, parcel = time.time(), Parcel()
@@ -97,9 +104,12 @@ def train(
     if callable(game):
         make, game = game, _game_name(game)
         parcel.games[game] = make
-    launch = Launch(
-        _parse({"game": game, **_name_classes(settings, parcel)}, RunFiles, *GROUPS, Cluster), started, parcel
+    if isinstance(command, str):
+        raise InvalidArgument("command must be a list of a program and its arguments, not one string")
+    values = _parse(
+        {"game": game, **_name_classes(settings, parcel)}, RunFiles, *GROUPS, Cluster, Listening, WebSettings
     )
+    launch = Launch({**values, "command": list(map(str, command))}, started, parcel)
     run = Run(launch.plan.path, parcel, launch.plan.config.classes)
     with open_view(run.metrics) if progress else contextlib.nullcontext(Silent()) as view:
         launch.run(view, Stop(), on_update)

@@ -75,7 +75,8 @@ class _State:
             return progress, f"no update for {quiet:.0f} s"
         if summary["seconds_left"] is None:
             return progress, "starting"
-        slowest = summary["slowest_stage"].replace("_", " ")
+        # Only env clients say where their time goes.
+        slowest = summary["slowest_stage"].replace("_", " ") or "the harness or its server"
         return (
             f"{progress}, {clock(summary['seconds_left'])} left",
             f"{rate:,.0f} steps/s, policy lag {summary['policy_lag']:.1f}, slowest stage: {slowest}",
@@ -93,7 +94,7 @@ class _Lines:
 
     def show(self, notes: list[str], summary: Row, rows: list[Row], *, last: bool = False) -> None:
         self._state.add(summary, [])
-        if summary and (last or time.monotonic() - self._printed_at > _LINE_SECONDS):
+        if summary and (last or (not summary["finished"] and time.monotonic() - self._printed_at > _LINE_SECONDS)):
             self._printed_at = time.monotonic()
             notes = [*notes, ", ".join(self._state.facts())]
         if notes:

@@ -6,6 +6,7 @@ import resource
 import shutil
 import signal
 import subprocess
+import sys
 import tomllib
 
 import numpy as np
@@ -14,7 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from playfield_trainer.run.checkpoints import load_checkpoint
 from tests.support.processes import PLAYFIELD, ROOT, TOY, alive, flags, refusal, rows, run, summary, wait_for
-from tests.support.toys import QUICK
+from tests.support.toys import QUICK, SMALL
 
 pytestmark = pytest.mark.slow
 
@@ -222,3 +223,51 @@ def test_restarts_are_bounded(playfield, tmp_path):
         os.kill(pid, signal.SIGKILL)
     assert launcher.wait() == 2
     assert "after 5 restarts" in launcher.output
+
+
+HARNESS = """
+import itertools, os, pathlib, sys
+import numpy as np
+from playfield import PolicyClient
+
+starts = pathlib.Path(sys.argv[2])
+with starts.open("a") as file:
+    print(os.getpid(), file=file)
+if len(starts.read_text().split()) == 1:
+    sys.exit("my first start fails")
+assert sys.argv[1] == os.environ["PLAYFIELD_ADDRESS"]
+screen = np.zeros((8, 8), np.uint8)
+with PolicyClient(sys.argv[1], retries=0) as client, client.play() as session:
+    while True:
+        session.end_game(screen, reward=session.step(screen, new_game=True).index)
+"""
+
+
+def test_a_harness_is_started_when_the_server_is_ready_restarted_and_never_left_behind(playfield, tmp_path):
+    starts, folder = tmp_path / "starts", tmp_path / "run"
+    command = ["train", "coin", "--actions=tails,heads", *flags(SMALL), "--batch-rollouts=2", "--listen=127.0.0.1:0"]
+    harness = ["--run-dir", folder, "--", sys.executable, "-c", HARNESS, "{address}", starts]
+    output = run(*command, "--steps=256", *harness).stdout
+    assert "harness: my first start fails\nthe harness exited with status 1; restarting it" in output
+    assert re.search(r"harnesses can connect to 127.0.0.1:\d+", output)
+    assert summary(folder)["finished"]
+    assert summary(folder)["games"] >= 255
+
+    launcher = playfield(*command, "--steps=1M", *harness)
+    wait_for(lambda: summary(folder)["steps"] > 256)
+    launcher.signal(signal.SIGKILL)
+    wait_for(lambda: not any(map(alive, starts.read_text().split())), 10)
+
+
+def test_a_run_lasts_its_cpu_seconds_with_its_schedules_following_and_can_be_given_more(tmp_path):
+    command = ["train", *TOY, "--run-dir", tmp_path]
+    run(*command, "--cpu-seconds=15")
+    first, rates = summary(tmp_path), [row["learning_rate"] for row in rows(tmp_path / "metrics.jsonl")]
+    assert (first["finished"], first["total_steps"], first["share_done"]) == (True, None, 1)
+    assert rows(tmp_path / "metrics.jsonl")[-2]["cpu_seconds"] < 15 <= first["cpu_seconds"]
+    assert rates == sorted(rates, reverse=True)
+    assert rates[-1] < rates[0] / 3
+    assert "a larger --cpu-seconds extends" in run(*command).stdout
+    run(*command, f"--steps={first['steps'] + 1}")
+    assert summary(tmp_path)["steps"] > first["steps"]
+    assert summary(tmp_path)["cpu_seconds"] > first["cpu_seconds"]

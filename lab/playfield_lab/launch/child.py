@@ -59,11 +59,12 @@ class Child:
         stall_seconds: float = Stalls.stall_seconds,
         files: Sequence[int] = (),
         own_output: bool = False,
+        module: str = "playfield_cli",
     ) -> None:
         """It inherits `files`. With `own_output`, what it prints goes into `notes` without its name."""
         self.name, self._notes, self._prefix = name, notes, "" if own_output else f"{name}: "
         # -P: a folder in the working directory must not shadow one of our packages.
-        self._command = [sys.executable, "-P", "-m", "playfield_cli", *arguments]
+        self._command = [sys.executable, "-P", "-m", module, *arguments]
         self._variables, self._files = {**os.environ, **variables}, files
         self._silence_limit = stall_seconds + _SILENCE_MARGIN_SECONDS if stall_seconds else float("inf")
         self._restarts = Restarts()
@@ -183,12 +184,12 @@ class Child:
             self._reap(0)
 
 
-def stop_children(children: Sequence[Child], stop: Stop, margin: float = 0.0) -> None:
+def stop_children(children: Sequence[Child], stop: Stop, margin: float = 0.0, seconds: float = STOP_SECONDS) -> None:
     """A trainer checkpoints first. In a hurry, one that cannot do so in time keeps the checkpoint that it has.
 
     `margin` is further time, for children that must stop their own.
     """
-    deadline, hurried = time.monotonic() + STOP_SECONDS + margin, False
+    deadline, hurried = time.monotonic() + seconds + margin, False
     try:
         for child in () if stop.hurry else children:
             child.signal(signal.SIGTERM)

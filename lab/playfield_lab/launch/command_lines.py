@@ -1,9 +1,10 @@
 """How a launcher calls each service, wherever it then runs it."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any, get_args
 
-from playfield.rpc.security import token_variable
+from playfield.rpc.security import Service, token_variable
 from playfield.settings import settings_of
 from playfield.supervisor import STARTED_VARIABLE
 from playfield.watchdog import Stalls
@@ -12,26 +13,28 @@ from playfield_lab.launch.plan import RunPlan
 from playfield_trainer.config.resolve import GROUPS, Config
 
 
-def run_variables(started: float) -> dict[str, str]:
-    return {
-        STARTED_VARIABLE: repr(started),
-        token_variable("trainer"): secrets.token_urlsafe(),
-        token_variable("policy"): secrets.token_urlsafe(),
-        # A cluster's job may have set this for another purpose.
-        "WORLD_SIZE": "1",
-    }
+def run_variables(started: float, *, private: bool = True) -> dict[str, str]:
+    """A run that is not private is called by the user's own programs, so it has the user's tokens, if any."""
+    tokens = {token_variable(service): secrets.token_urlsafe() for service in get_args(Service)} if private else {}
+    # A cluster's job may have set WORLD_SIZE for another purpose.
+    return {STARTED_VARIABLE: repr(started), "WORLD_SIZE": "1", **tokens}
+
+
+def flags(values: Mapping[str, Any], *groups: type) -> list[str]:
+    arguments, known = [], settings_of(*groups)
+    for name, value in values.items():
+        flag = known[name].flag
+        if isinstance(value, bool):
+            arguments.append(flag if value else flag.replace("--", "--no-"))
+        else:
+            arguments.append(f"{flag}={value}")
+    return arguments
 
 
 def run_arguments(plan: RunPlan) -> list[str]:
     """Of `train` and `trainer`: every setting, so that no default has a say."""
-    arguments, known = [plan.config.run.game, f"--run-dir={plan.path}"], settings_of(*GROUPS)
-    for name, value in plan.config.values().items():
-        flag = known[name].flag
-        if isinstance(value, bool):
-            arguments.append(flag if value else flag.replace("--", "--no-"))
-        elif name != "game":
-            arguments.append(f"{flag}={value}")
-    return arguments
+    values = plan.config.values()
+    return [values.pop("game"), f"--run-dir={plan.path}", *flags(values, *GROUPS)]
 
 
 def playing_arguments(config: Config) -> list[str]:
@@ -60,6 +63,6 @@ def server_arguments(config: Config, trainer: str, listen: str, threads: int) ->
     ]
 
 
-def env_arguments(config: Config, trainer: str, policies: Sequence[str], threads: int) -> list[str]:
-    sizes = [f"--envs={config.envs}", f"--threads={threads}", "--processes=1"]
+def env_arguments(config: Config, trainer: str, policies: Sequence[str], threads: int, envs: int = 0) -> list[str]:
+    sizes = [f"--envs={envs or config.envs}", f"--threads={threads}", "--processes=1"]
     return ["env", f"--trainer={trainer}", f"--policy={','.join(policies)}", *sizes, *playing_arguments(config)]

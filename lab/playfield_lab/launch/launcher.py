@@ -14,6 +14,7 @@ from playfield.watchdog import Stalls, watchdog, watched
 from playfield_env_client.games import game_spec, try_game
 from playfield_lab.extras import require_extra
 from playfield_lab.launch.child import Stop
+from playfield_lab.launch.harness import plan_harness
 from playfield_lab.launch.local import LocalServices
 from playfield_lab.launch.notes import Notes
 from playfield_lab.launch.parcel import Parcel, registered
@@ -60,12 +61,8 @@ def _cluster(values: Mapping[str, Any], parcel: Parcel) -> Cluster:
 
 def _tried_game(config: Config) -> GameSpec:
     """A game that cannot be played is refused here, once, instead of by a child at each restart."""
-    if config.run.actions:
-        raise InvalidArgument(
-            "a game with --actions has its own harness: run `playfield trainer` and `playfield serve`"
-        )
     watchdog.limit = config[Stalls].stall_seconds
-    game = game_spec(config.run.game, config.game)
+    game = game_spec(config.run.game, config.game, config.run.actions)
     try_game(game, instances=min(2, config.envs))
     return game
 
@@ -95,6 +92,7 @@ class Launch:
             with watched("starting the game", slow=True):
                 # No name can tell whether an object is still the one that an earlier run had.
                 self.plan = plan_run(values, self._cluster.env_clients, fresh=bool(self._parcel), claimed=claimed)
+                self._harness = plan_harness(values, bool(self.plan.config.run.actions))
                 game = _tried_game(self.plan.config)
             refuse_foreign_files(self.plan.path)
             try:
@@ -108,7 +106,9 @@ class Launch:
 
     def _start(self) -> Services:
         if not self._cluster.ray:
-            return LocalServices(self.plan, self._parcel, self._started, self._notes)
+            return LocalServices(
+                self.plan, self._harness or [self.plan.config.envs], self._parcel, self._started, self._notes
+            )
         from playfield_lab.launch.ray_services import RayServices
 
         return RayServices(self.plan, self._cluster, self._started, self._notes)

@@ -2,9 +2,11 @@
 
 import contextlib
 import json
+import math
 import os
 import tempfile
 import time
+from collections.abc import Sequence
 
 from playfield.cores import usable_cores
 from playfield.files import replace_file
@@ -13,10 +15,13 @@ from playfield.supervisor import CPU_FORMAT, CPU_VARIABLE
 from playfield.watchdog import Stalls
 from playfield_lab.launch.child import Child, Stop, stop_children
 from playfield_lab.launch.command_lines import env_arguments, run_variables, server_arguments, trainer_arguments
+from playfield_lab.launch.harness import Harness, HarnessPlan
 from playfield_lab.launch.notes import Notes
 from playfield_lab.launch.parcel import PARCEL_VARIABLE, Parcel
 from playfield_lab.launch.plan import RunPlan
 from playfield_trainer.run.stored import COST, Run
+
+_HARNESS_STOP_SECONDS = 1.0
 
 
 class _CpuMeter:
@@ -44,23 +49,37 @@ class _CpuMeter:
 
 
 class LocalServices:
-    def __init__(self, plan: RunPlan, parcel: Parcel, started: float, notes: Notes) -> None:
-        config, cores, variables = plan.config, usable_cores(), run_variables(started)
-        self._meter, self._held = _CpuMeter(Run(plan.path)), contextlib.ExitStack()
+    def __init__(
+        self, plan: RunPlan, players: list[int] | HarnessPlan, parcel: Parcel, started: float, notes: Notes
+    ) -> None:
+        """`players` is the emulators of each env client, unless the game has a harness."""
+        config, cores, run = plan.config, usable_cores(), Run(plan.path)
+        variables = run_variables(started, private=isinstance(players, list))
+        self._meter, self._held = _CpuMeter(run), contextlib.ExitStack()
         cpu = self._held.enter_context(self._meter.file).fileno()
-        # Chosen up front, so that the children can start at once and a restarted one is found where it was.
-        trainer, policy = self._hold_address(), self._hold_address()
 
         def start(name: str, arguments: list[str], held: str, contents: Parcel) -> Child:
             file = self._held.enter_context(contents.write()).fileno()
             own = {**variables, HELD_VARIABLE: held, PARCEL_VARIABLE: str(file), CPU_VARIABLE: str(cpu)}
             return Child(name, arguments, own, notes, stall_seconds=config[Stalls].stall_seconds, files=[file, cpu])
 
+        # Chosen up front, so that the children can start at once and a restarted one is found where it was.
+        trainer = self._hold_address()
+        policy = held = self._hold_address()
+        server_flags: Sequence[str] = ()
+        self._harness: Harness | None = None
+        if isinstance(players, HarnessPlan):
+            if players.listen.port:
+                policy, held = str(players.listen), ""
+            self._harness, server_flags = Harness(players.command, policy, run, notes), players.server_flags
+
         self._trainer = start("trainer", trainer_arguments(plan, trainer), trainer, parcel)
-        self._server = start(
-            "policy server", server_arguments(config, trainer, policy, max(1, cores // 4)), policy, Parcel()
-        )
-        self._env = start("env client", env_arguments(config, trainer, [policy], cores), "", Parcel(parcel.games))
+        serving = [*server_arguments(config, trainer, policy, max(1, cores // 4)), *server_flags]
+        self._server = start("policy server", serving, held, Parcel())
+        self._services = [self._trainer, self._server]
+        for envs in players if isinstance(players, list) else ():
+            arguments = env_arguments(config, trainer, [policy], math.ceil(cores * envs / config.envs), envs)
+            self._services.append(start("env client", arguments, "", Parcel(parcel.games)))
 
     def _hold_address(self) -> str:
         holder, address = hold_port("127.0.0.1")
@@ -68,18 +87,23 @@ class LocalServices:
         return str(address)
 
     def supervise(self) -> bool:
-        self._meter.count([self._trainer, self._server, self._env])
+        self._meter.count(self._services)
         if self._trainer.status() == 0:
+            if self._harness:
+                self._harness.let_part()
             return True
-        for child in (self._trainer, self._server, self._env):
+        for child in self._services:
             # An env client that exits with 0 was told that the run is finished.
             if child.status() is not None and (child is self._server or child.status()):
                 child.restart()
+        if self._harness:
+            self._harness.supervise()
         return False
 
     def stop(self, stop: Stop) -> None:
-        children = [self._trainer, self._server, self._env]
         with self._held:
-            stop_children(children, stop)
-            self._meter.save(children)
+            if self._harness and self._harness.child:
+                stop_children([self._harness.child], Stop(), seconds=_HARNESS_STOP_SECONDS)
+            stop_children(self._services, stop)
+            self._meter.save(self._services)
         self._trainer.status()

@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _CHECKPOINT_SECONDS = 20.0
-_SUMMARY_SECONDS = 0.5
+_SUMMARY_SECONDS, _LOG_SECONDS = 0.5, 10.0
 
 
 def _check_counted(config: Config, progress: Progress) -> None:
@@ -66,7 +66,7 @@ class Trainer:
         on_policy = algorithm_named(config.run.algo).on_policy
         self.intake = Intake(config.learn.batch_rollouts, config.learn.max_lag, drop_stale=on_policy)
         self.publisher = Publisher()
-        self.pace = Pace()
+        self.pace, self._logged_at = Pace(), time.monotonic()
         self._at_end = self.had_ended
         """Decided only by an update, though time passes between them, so that the last checkpoint is the last state."""
         self.finished = False
@@ -173,6 +173,14 @@ class Trainer:
             "publish_seconds": publish_seconds,
         }
         self._keeper.log.add_update(figures, endings)
+        if self._at_end or time.monotonic() - self._logged_at > _LOG_SECONDS:
+            self._log_progress()
+
+    def _log_progress(self) -> None:
+        self._logged_at, progress = time.monotonic(), self.progress
+        score = "no game finished yet" if progress.score is None else f"score {progress.score:.5g}"
+        done, rate = progress.share_done(self.config.run), self.pace.steps_per_second
+        log.info("%s", f"step {progress.steps:,} ({done:.0%}), {score}, {rate:,.0f} steps/s")
 
     async def _publish(self, learner: "Learner") -> float:
         began, spec, exploring = time.perf_counter(), self.spec, not self._at_end
