@@ -28,11 +28,12 @@ _OTHER_FORMATS = {
 }
 
 
-def output_path(values: Mapping[str, Any]) -> Path:
+def output_path(values: Mapping[str, Any], also: str = "") -> Path:
+    """`also` is a suffix that this command writes besides ONNX."""
     out: Path = values["out"]
     if out.is_dir():
         raise InvalidArgument(f"--out must name a file, and {out} is a directory")
-    if out.suffix.lower() in _OTHER_FORMATS:
+    if out.suffix.lower() in _OTHER_FORMATS - {also}:
         raise InvalidArgument(
             f"a policy file is ONNX, so --out cannot end in {out.suffix}; for torch, see playfield.load_torch"
         )
@@ -69,7 +70,13 @@ def export(values: Mapping[str, Any]) -> None:
     if "games" in values and not values.get("int8"):
         raise InvalidArgument("--games is not used without --int8; leave it out")
     data, model = read_model(values["path"])
-    out = output_path(values)
+    out = output_path(values, also=".json")
+    if out.suffix.lower() == ".json":
+        if values.get("int8"):
+            raise InvalidArgument("--int8 writes a policy, and a .json file holds only its spec; use .onnx")
+        replace_file(out, json.dumps(model.spec.to_dict(), indent=2).encode() + b"\n")
+        print(f"Wrote {printable(out)}")
+        return
     if values.get("int8"):
         from playfield_env_client.gym_games import import_module
         from playfield_lab.int8 import checked_int8

@@ -6,24 +6,35 @@ from collections.abc import Iterable
 
 class PlayfieldError(Exception):
     status = "FAILED_PRECONDITION"
+    reason = "failed_precondition"
+    """Under which a server counts this refusal."""
+
+    def __init__(self, *message: object, reason: str = "") -> None:
+        super().__init__(*message)
+        if reason:
+            self.reason = reason
 
 
 class InvalidArgument(PlayfieldError, ValueError):
-    status = "INVALID_ARGUMENT"
+    status, reason = "INVALID_ARGUMENT", "invalid"
 
 
 class NotFound(PlayfieldError):
-    status = "NOT_FOUND"
+    status, reason = "NOT_FOUND", "not_found"
 
 
 class Unauthenticated(PlayfieldError):
-    status = "UNAUTHENTICATED"
+    status, reason = "UNAUTHENTICATED", "wrong_token"
 
 
 class Unavailable(PlayfieldError):
     """Trying again, later or elsewhere, may work."""
 
-    status = "UNAVAILABLE"
+    status, reason = "UNAVAILABLE", "unavailable"
+
+
+class StreamEnded(Unavailable):
+    """The server asks for a new stream, as a matter of routine. No call has failed."""
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:

@@ -1,27 +1,24 @@
-"""The policy server's Prometheus metrics."""
+"""The policy server's Prometheus metrics. Those that every server has are in `playfield.rpc.records`."""
 
-import functools
 from collections.abc import Iterable
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from playfield_policy_server.inference.model import Model
-
-_SECONDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5)
+from playfield_policy_server.usage import SECONDS, Usage
 
 
 class Metrics:
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
-        calls = Counter("playfield_calls", "Requests, by gRPC status", ["method", "outcome"], registry=registry)
-        # Finding a labelled counter costs more than adding to it.
-        self.calls = functools.cache(calls.labels)
+        self.usage = Usage()
+        registry.register(self.usage)
         self.queued = Gauge("playfield_queued_observations", "Observations waiting", registry=registry)
         self.streams = Gauge("playfield_open_streams", "Streams that are open", registry=registry)
-        self.queue_seconds = Histogram("playfield_queue_seconds", "A call's wait", buckets=_SECONDS, registry=registry)
+        self.queue_seconds = Histogram("playfield_queue_seconds", "A call's wait", buckets=SECONDS, registry=registry)
         self.compute_seconds = Histogram(
-            "playfield_compute_seconds", "A batch's run", buckets=_SECONDS, registry=registry
+            "playfield_compute_seconds", "A batch's run", buckets=SECONDS, registry=registry
         )
         self.batch_size = Histogram(
             "playfield_batch_size", "Observations in a batch", buckets=(1, 2, 4, 8, 16), registry=registry

@@ -1,14 +1,14 @@
-"""What every interface of the server shares: the policies, the batchers, the limits and the count of calls."""
+"""What every interface of the server shares: the policies, the batchers, and the limits."""
 
-import asyncio
 import math
 from collections.abc import Awaitable, Sequence
 from typing import TypeVar
 
 from playfield.cores import usable_cores
 from playfield.data.images import AnyImages, decode_images
-from playfield.errors import InvalidArgument, PlayfieldError
-from playfield.rpc.budget import charge, is_alone
+from playfield.errors import InvalidArgument
+from playfield.rpc.budget import charge
+from playfield.rpc.visits import current_visit
 from playfield_policy_server.api.streams import Streams
 from playfield_policy_server.inference.batcher import Batcher, Choices
 from playfield_policy_server.inference.decoding import Decoder
@@ -49,27 +49,24 @@ class Replica:
         for part in (self._quick, self._slow, self.decoder):
             part.close()
 
-    async def counted(self, method: str, work: Awaitable[T]) -> T:
-        outcome = "INTERNAL"
+    async def answering(self, work: Awaitable[T]) -> T:
+        """A server that stops waits for such work."""
         self.in_flight += 1
         try:
-            result = await work
-            outcome = "OK"
-            return result
-        except PlayfieldError as error:
-            outcome = error.status
-            raise
-        except asyncio.CancelledError:
-            outcome = "CANCELLED"
-            raise
+            return await work
         finally:
             self.in_flight -= 1
-            self.metrics.calls(method, outcome).inc()
+
+    def note(self, model: Model, count: int) -> None:
+        """The request in hand goes under this policy and revision, in the metrics and the access log."""
+        if visit := current_visit.get():
+            visit.served, visit.observations = (model.name, model.revision), count
 
     def admit(self, model: Model, count: int, with_logits: bool) -> Batcher:
         """Refuses the call, or charges it for its observations and its reply. Returns the batcher to give them to."""
+        self.note(model, count)
         batcher, game = self._quick if model.quick else self._slow, model.spec.game
-        batcher.admit(count, is_alone())
+        batcher.admit(count)
         logit_bytes = len(game.actions) * (_BYTES_A_RETURNED_OUTPUT if with_logits else _BYTES_AN_OUTPUT)
         reply_bytes = logit_bytes + _OUTPUTS_BESIDE_LOGITS * _BYTES_A_RETURNED_OUTPUT
         charge(count * (math.prod(game.observation_shape) + reply_bytes))
@@ -79,6 +76,7 @@ class Replica:
         self, model: Model, images: AnyImages, greedy: bool, seeds: Sequence[int] = (), with_logits: bool = True
     ) -> Choices:
         count, shape = images.count, model.spec.game.observation_shape
+        self.note(model, count)
         if not 1 <= count <= self.max_observations:
             raise InvalidArgument(f"observations: expected 1 to {self.max_observations} in one call, got {count}")
         if len(seeds) not in (0, count):
@@ -88,5 +86,5 @@ class Replica:
         work = count * math.prod(shape) // 4
         observations = await self.decoder.run(work, lambda: decode_images(images, shape, "observations"))
         # The queue may have filled meanwhile.
-        batcher.admit(count, is_alone())
+        batcher.admit(count)
         return await batcher.act(model, observations, make_draws(count, greedy, seeds[:]))

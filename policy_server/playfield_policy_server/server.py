@@ -52,6 +52,9 @@ class PolicyServer:
             settings.listen, "policy", security, [("grpc.max_connection_age_ms", age_ms)], settings.request_megabytes
         )
         self.replica = replica = Replica(settings.replica or f"{socket.gethostname()}:{self.address.port}", settings)
+        replica.metrics.registry.register(self.gate.records.registry)
+        replica.metrics.usage.following = not isinstance(source, Path)
+        self.gate.records.observers.append(replica.metrics.usage.observe)
         self._hurry, self._started = asyncio.Event(), False
         self._to_trainer: Connection | None = None
         self._source: FileSource | TrainerSource
@@ -61,8 +64,8 @@ class PolicyServer:
             watch = Connection(source, "trainer", to_trainer, pings=False)
             self._source = TrainerSource(watch, replica.store, replica.metrics)
             connection = self._to_trainer = Connection(source, "trainer", to_trainer)
-            open_to_all = self.address.is_loopback and not security.token("policy")
-            training = Training(connection, replica.store, to_trainer.token("trainer"), open_to_all)
+            open_to_all = self.address.is_loopback and not self.gate.guarded
+            training = Training(connection, replica.store, to_trainer, open_to_all)
         self._health: Any = health.aio.HealthServicer()
         self.policy_service, self.inference_service = PolicyService(replica, training), OpenInferenceService(replica)
         add_PolicyServiceServicer_to_server(self.policy_service, self._server)

@@ -81,6 +81,7 @@ class AsyncPolicyClient:
         timeout: seconds that one call may take, retries included.
         retries: further attempts after each address has had one.
         token: the server's token. The default is $PLAYFIELD_POLICY_TOKEN.
+        token_file: holds the token instead. It is reread when it changes, as are the three files below.
         tls_ca: a CA to trust instead of the public ones. Beyond loopback TLS is used with or without it.
         client_cert, client_key: for mutual TLS.
         plaintext: allow a connection beyond loopback without TLS.
@@ -97,6 +98,7 @@ class AsyncPolicyClient:
         timeout: float = 30.0,
         retries: int = 8,
         token: str | None = None,
+        token_file: str | Path | None = None,
         tls_ca: str | Path | None = None,
         client_cert: str | Path | None = None,
         client_key: str | Path | None = None,
@@ -104,8 +106,12 @@ class AsyncPolicyClient:
         streams: bool = True,
         merge: bool = True,
     ) -> None:
-        ca, cert, key = (Path(path) if path else None for path in (tls_ca, client_cert, client_key))
-        security = ClientSecurity(plaintext=plaintext, tls_ca=ca, client_cert=cert, client_key=key)
+        if token and token_file:
+            raise InvalidArgument("give token or token_file, not both")
+        file, ca, cert, key = (Path(path) if path else None for path in (token_file, tls_ca, client_cert, client_key))
+        security = ClientSecurity(
+            policy_token_file=file, plaintext=plaintext, tls_ca=ca, client_cert=cert, client_key=key
+        )
         self._replicas = Replicas(addresses, security, token, retries)
         self._policy, self._revision, self._timeout, self._streams = policy, str(revision), timeout, streams
         self._merger = Merger(self._act) if merge else None
@@ -115,7 +121,7 @@ class AsyncPolicyClient:
         """From the command line's security settings."""
         return cls(
             addresses,
-            token=security.token("policy"),
+            token_file=security.policy_token_file,
             tls_ca=security.tls_ca,
             client_cert=security.client_cert,
             client_key=security.client_key,

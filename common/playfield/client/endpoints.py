@@ -5,15 +5,18 @@ import itertools
 import random
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import grpc
 
 from playfield.errors import Unavailable
-from playfield.rpc.channels import Connection, claim_grpc
+from playfield.rpc.channels import Connection, Renewed, claim_grpc
 from playfield.rpc.security import ClientSecurity
 from playfield.v1 import policy_pb2 as pb
 from playfield.v1.policy_pb2_grpc import PolicyServiceStub
+
+if TYPE_CHECKING:
+    from playfield.v1.policy_pb2_grpc import PolicyServiceAsyncStub
 
 T = TypeVar("T")
 Stream = grpc.aio.StreamStreamCall[Any, Any]
@@ -28,9 +31,15 @@ class Endpoint:
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
-        self.stub = PolicyServiceStub(connection.channel)
+        self._channel, self._stub = connection.channel, PolicyServiceStub(connection.channel)
         self.shunned_until = 0.0
         self._idle: list[tuple[Stream, float]] = []
+
+    @property
+    def stub(self) -> "PolicyServiceAsyncStub":
+        if self._channel is not self.connection.channel:
+            self._channel, self._stub = self.connection.channel, PolicyServiceStub(self.connection.channel)
+        return self._stub
 
     def is_down(self, now: float) -> bool:
         """One that has failed stays out of the rotation until gRPC has a working connection to it again."""
@@ -95,12 +104,12 @@ class Replicas:
         runs out, so a call that is merely slow does finish.
         """
         claim_grpc()
-        deadline = time.monotonic() + timeout
+        deadline, retries = time.monotonic() + timeout, self._retries
         for attempt in itertools.count():
             endpoint = first if first and not attempt else self._next()
             # Each address gets one try at once. The retries come after that, with waits that double from 20 ms.
             retry = attempt + 2 - len(self._endpoints)
-            last = retry > self._retries
+            last = retry > retries
             allowed = min(timeout if last else patience, deadline - time.monotonic())
             try:
                 async with asyncio.timeout(allowed):
@@ -109,6 +118,9 @@ class Replicas:
                 error = endpoint.connection.error(failure)
                 if not isinstance(error, Unavailable):
                     raise error from None
+                if last and isinstance(error, Renewed) and retries == self._retries:
+                    # The replica is not at fault, so even a caller that wants no retries gets this one.
+                    retries, last = retries + 1, False
                 rest = _SHUN_SECONDS if not endpoint.connection.is_up() else 0.0
             except TimeoutError:
                 error = Unavailable(

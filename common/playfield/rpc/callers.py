@@ -9,6 +9,7 @@ import logging
 import resource
 import time
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from playfield.errors import Unavailable
@@ -44,17 +45,19 @@ class Caller:
     trusted: bool
     kept: int = 0
     """For its open calls, their state and their unsent replies."""
-    working: int = 0
-    """For its requests in progress, which the budget counts."""
     delivered: int = 0
     """Of the bytes that it has sent, those that gRPC no longer holds."""
     active_at: float = field(default_factory=lambda: time.monotonic() - _NEWCOMER_SILENCE_SECONDS)
     """When its last message came. One that has sent none yet comes after those that have."""
     weight: int = 0
+    certified: str | None = None
+    """The name in its certificate, once that has been looked up."""
 
     def keep(self, size: int) -> None:
         if size > 0 and self.kept + size > self.most_kept:
-            raise Unavailable("overloaded: this connection has too many calls open; retry with backoff")
+            raise Unavailable(
+                "overloaded: this connection has too many calls open; retry with backoff", reason="too_many_calls"
+            )
         self.kept += size
 
     def heard(self, size: int) -> None:
@@ -67,9 +70,9 @@ class Caller:
 class Callers:
     """Hangs up on connections when together they hold too much."""
 
-    def __init__(self, size: int, guarded: bool) -> None:
+    def __init__(self, size: int, guarded: bool, refused: Callable[[str, int], None]) -> None:
         """If the server is `guarded` by a token, the connections that have not shown it share a small part."""
-        self._size, self._guarded = size, guarded
+        self._size, self._guarded, self._refused = size, guarded, refused
         self._callers: dict[str, Caller] = {}
         self._port = 0
         self._glanced_at = self._counted_at = self._warned_at = self._alert_until = 0.0
@@ -126,6 +129,7 @@ class Callers:
             return
         for caller in leaving:
             sockets.hang_up(found[caller])
+        self._refused("connection_closed", len(leaving))
         self._alert_until = self._counted_at + _ALERT_SECONDS
         if self._counted_at > self._warned_at + _WARNING_SECONDS:
             self._warned_at = self._counted_at

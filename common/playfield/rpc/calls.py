@@ -1,20 +1,20 @@
-"""What every call to a server goes through: the token, the budget, and errors turned into statuses."""
+"""Takes each gRPC call through the gate, and turns errors into statuses."""
 
 import asyncio
 import functools
-import hmac
 import inspect
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 import grpc
 
 from playfield.errors import InvalidArgument, PlayfieldError, Unauthenticated, printable
-from playfield.rpc.budget import Account, Budget, current_account
-from playfield.rpc.callers import CALL_BYTES, Callers
+from playfield.rpc.budget import Account, current_account
+from playfield.rpc.callers import CALL_BYTES, Caller
+from playfield.rpc.gate import Gate
 from playfield.rpc.messages import TINY_BYTES, Reader
-from playfield.rpc.security import Service, token_variable
+from playfield.rpc.visits import Visit
 
 log = logging.getLogger(__name__)
 
@@ -79,28 +79,34 @@ def answers(
     return handler
 
 
-def is_token(offered: object, token: str) -> bool:
-    return isinstance(offered, str) and hmac.compare_digest(offered.encode(errors="replace"), token.encode())
+def _certified_name(context: Context) -> str:
+    """The common name in the client's certificate, or else its first other name."""
+    properties: Any = context.auth_context()
+    names = [*properties.get("x509_common_name", ()), *properties.get("x509_subject_alternative_name", ())]
+    return printable(names[0].decode(errors="replace")[:200]) if names else ""
 
 
 class _Call:
     """Stands in for gRPC's context, and keeps the account of what passes through it."""
 
-    def __init__(self, context: Context, method: "_Method", callers: Callers, budget: Budget) -> None:
-        self._context, self._method, self._callers = context, method, callers
-        self._caller = callers.find(context.peer())
-        self._caller.heard(0)
-        self._kept = 0
-        self.account = Account(budget, self._caller)
+    def __init__(self, context: Context, method: "_Method", gate: Gate) -> None:
+        self._context, self._method, self._gate = context, method, gate
+        self.peer_name = context.peer()
+        self.caller: Caller = gate.callers.find(self.peer_name)
+        self.caller.heard(0)
+        self.caller.keep(CALL_BYTES)
+        self._kept = CALL_BYTES
+        self._visit: Visit | None = None
+        self._has_request = False
+        self.account = Account(gate.budget, self.caller)
         _this_task().add_done_callback(self._close)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._context, name)
 
-    def open(self, trusted: bool) -> None:
-        self._caller.trusted |= trusted
-        self._caller.keep(CALL_BYTES)
-        self._kept = CALL_BYTES
+    def admit(self, visit: Visit) -> None:
+        self.caller.trusted = True
+        self._visit, self.account = visit, self._gate.account(visit, self.caller)
         current_account.set(self.account)
 
     def _close(self, task: object) -> None:
@@ -112,9 +118,15 @@ class _Call:
         self.account.settle()
         data = await self._context.read()
         if not isinstance(data, bytes):
+            if self._visit and not self._has_request:
+                # gRPC refuses a message that is too large by itself, and this is all that we see of it.
+                self._gate.records.refused("incomplete")
             return data
-        self._caller.heard(len(data))
-        self._callers.glance()
+        self._has_request = True
+        if self._visit and self._visit.began is None:
+            self._visit.begin()
+        self.caller.heard(len(data))
+        self._gate.callers.glance()
         return await self._method.reader.read(data, self.account)
 
     async def requests(self) -> AsyncIterator[Any]:
@@ -126,10 +138,12 @@ class _Call:
         data: bytes = self._method.handler.response_serializer(reply)
         self.account.settle()
         self._hold(CALL_BYTES + _REPLY_COPIES * len(data))
+        if self._visit and self._visit.began is not None:
+            self._visit.end()
         return data
 
     def _hold(self, size: int) -> None:
-        self._caller.kept += size - self._kept
+        self.caller.kept += size - self._kept
         self._kept = size
 
     async def write(self, reply: object) -> None:
@@ -138,17 +152,40 @@ class _Call:
 
 
 class _Method:
-    def __init__(self, name: str, handler: Any, most_bytes: int) -> None:
-        self.handler = handler
+    def __init__(self, path: str, handler: Any, gate: Gate) -> None:
+        self.handler, self._gate = handler, gate
+        self._name = path.rpartition("/")[2]
+        self._open_to_all = path.startswith("/grpc.health.v1.Health/")
         # Health, reflection and watches take only names, and hold them for as long as the caller likes.
-        takes_little = name.startswith("/grpc.") or handler.unary_stream
-        self.reader = Reader(handler.request_deserializer, TINY_BYTES if takes_little else most_bytes)
+        takes_little = path.startswith("/grpc.") or handler.unary_stream
+        self.reader = Reader(handler.request_deserializer, TINY_BYTES if takes_little else gate.most_bytes)
         self._behaviour = handler.unary_unary or handler.unary_stream or handler.stream_unary or handler.stream_stream
         self._yields = inspect.isasyncgenfunction(self._behaviour)
 
     @answers
-    async def answer(self, trusted: bool, call: Any) -> bytes | None:
-        call.open(trusted)
+    async def answer(self, requests: object, context: Context) -> bytes | None:
+        try:
+            call = _Call(context, self, self._gate)
+        except PlayfieldError as error:
+            self._gate.records.refused(error.reason)
+            raise
+        if self._open_to_all:
+            return await self._run(call)
+        if call.caller.certified is None:
+            call.caller.certified = _certified_name(context) if self._gate.credentials.tls else ""
+        headers, stream = dict(context.invocation_metadata() or ()), self.handler.response_streaming
+        try:
+            with self._gate.visit(
+                self._name, call.peer_name, headers, stream=stream, certified=call.caller.certified
+            ) as visit:
+                call.admit(visit)
+                return await self._run(call)
+        except Unauthenticated:
+            # gRPC resets a stream that is refused before its request has ended, and HAProxy then loses the status.
+            await asyncio.sleep(_REFUSAL_SECONDS)
+            raise
+
+    async def _run(self, call: _Call) -> bytes | None:
         request = call.requests() if self.handler.request_streaming else await _only_request(call)
         if not self._yields:
             reply = await self._behaviour(request, call)
@@ -166,52 +203,26 @@ async def _only_request(call: _Call) -> Any:
     raise InvalidArgument("expected a request, got none")
 
 
-class Gate(grpc.aio.ServerInterceptor):
+class Interceptor(grpc.aio.ServerInterceptor):
     """Puts our own handler around each method, whoever wrote it."""
 
-    def __init__(self, service: Service, token: str | None, memory: int, most_bytes: int) -> None:
-        """`memory` is three fifths for the requests in progress, and the rest for all else that connections hold."""
-        self._service, self._token, self._most_bytes = service, token, most_bytes
-        self._budget = Budget(memory * 3 // 5)
-        self.callers = Callers(memory * 2 // 5, guarded=bool(token))
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
         self._handlers: dict[str, Any] = {}
-        # On the wire every call is a two-way stream, so this one handler refuses all four shapes.
-        self._refusal: Any = grpc.stream_stream_rpc_method_handler(self._refuse)
 
     async def intercept_service(self, continuation: Any, details: grpc.HandlerCallDetails) -> Any:
-        self.callers.glance()
-        name = details.method
-        open_to_all = name.startswith("/grpc.health.v1.Health/")
-        if not (open_to_all or self._has_token(details)):
-            return self._refusal
-        if name not in self._handlers and (handler := await continuation(details)):
-            self._handlers[name] = self._around(_Method(name, handler, self._most_bytes), trusted=not open_to_all)
-        return self._handlers.get(name)
+        self._gate.callers.glance()
+        path = details.method
+        if path not in self._handlers:
+            handler = await continuation(details)
+            if not handler:
+                self._gate.records.refused("unknown_method")
+                return None
+            self._handlers[path] = self._around(_Method(path, handler, self._gate))
+        return self._handlers[path]
 
-    def _has_token(self, details: grpc.HandlerCallDetails) -> bool:
-        if not self._token:
-            return True
-        scheme, _, offered = str(dict(details.invocation_metadata or ()).get("authorization")).partition(" ")
-        return scheme.lower() == "bearer" and is_token(offered, self._token)
-
-    def _around(self, method: _Method, trusted: bool) -> Any:
-        async def handle(requests: object, context: Context) -> Any:
-            call: Any = _Call(context, method, self.callers, self._budget)
-            return await method.answer(trusted, call)
-
+    def _around(self, method: _Method) -> Any:
         # As a stream of requests, so that a call is counted from before its upload.
         if method.handler.response_streaming:
-            return grpc.stream_stream_rpc_method_handler(handle)
-        return grpc.stream_unary_rpc_method_handler(handle)
-
-    @answers
-    async def _refuse(self, requests: object, context: Context) -> NoReturn:
-        caller = self.callers.find(context.peer())
-        caller.heard(0)
-        caller.keep(CALL_BYTES)
-        try:
-            # gRPC resets a stream that is refused before its request has ended, and HAProxy then loses the status.
-            await asyncio.sleep(_REFUSAL_SECONDS)
-        finally:
-            caller.keep(-CALL_BYTES)
-        raise Unauthenticated(f"missing or wrong token; set {token_variable(self._service)}")
+            return grpc.stream_stream_rpc_method_handler(method.answer)
+        return grpc.stream_unary_rpc_method_handler(method.answer)

@@ -1,15 +1,19 @@
 """The calling side of gRPC: channels with credentials, and statuses turned back into errors."""
 
 import functools
+import math
 import os
-import ssl
-from pathlib import Path
+import secrets
+import time
 
 import grpc
 
 from playfield.data.images import MAX_MESSAGE_BYTES
 from playfield.errors import InvalidArgument, NotFound, PlayfieldError, Unauthenticated, Unavailable
-from playfield.rpc.security import Address, ClientSecurity, Service
+from playfield.rpc.certificates import read_ca, read_key_pair
+from playfield.rpc.rereading import Reread
+from playfield.rpc.security import CLIENT_KEY, Address, ClientSecurity, Service
+from playfield.rpc.tokens import WITHDRAWN
 
 Metadata = tuple[tuple[str, str], ...]
 
@@ -48,6 +52,13 @@ _LASTING: dict[grpc.StatusCode, type[PlayfieldError]] = {
     grpc.StatusCode.UNIMPLEMENTED: PlayfieldError,
 }
 
+# For this long after our own secrets changed, a refusal may be of the old ones, or come from a server that lags.
+_RENEWAL_SECONDS = 5.0
+
+
+class Renewed(Unavailable):
+    """The call failed while a token or a certificate was being replaced. The next will show the newest."""
+
 
 @functools.cache
 def _first_user() -> int:
@@ -63,51 +74,63 @@ def claim_grpc() -> None:
         )
 
 
-def read_key_pair(cert: Path | None, key: Path | None, flags: str) -> tuple[bytes, bytes] | None:
-    """Returns (key, certificate), checked here because gRPC reports a bad pair as a port or connection failure."""
-    if cert is None and key is None:
-        return None
-    if cert is None or key is None:
-        raise InvalidArgument(f"{flags} go together")
-    pair = key.read_bytes(), cert.read_bytes()
-    try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(cert, key, password="")
-    except ssl.SSLError:
-        raise InvalidArgument(f"{cert} and {key} are not a PEM TLS certificate and its unencrypted key") from None
-    return pair
+def _metadata(token: str | None, client: str) -> Metadata:
+    proof = [("authorization", f"Bearer {token}")] if token else []
+    return (*proof, (CLIENT_KEY, client))
 
 
-def read_ca(path: Path | None) -> bytes | None:
-    if path is None:
-        return None
-    data = path.read_bytes()
-    try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(path)
-    except ssl.SSLError:
-        raise InvalidArgument(f"{path} is not a PEM TLS certificate") from None
-    return data
+def _tls_credentials(security: ClientSecurity) -> grpc.ChannelCredentials:
+    pair = read_key_pair(security.client_cert, security.client_key, "--client-cert and --client-key")
+    return grpc.ssl_channel_credentials(read_ca(security.tls_ca), *(pair or ()))
 
 
 class Connection:
-    """A channel to one address. Beyond loopback it uses TLS unless told not to, which keeps the token secret."""
+    """A channel to one address. Beyond loopback it uses TLS unless told not to, which keeps the token secret.
+
+    `metadata` follows the token file. `channel` is replaced when a call fails and the certificate files have changed.
+    """
 
     def __init__(
         self, address: str, service: Service, security: ClientSecurity, token: str | None = None, *, pings: bool = True
     ) -> None:
         """Without `pings`, the caller must notice a silent peer itself."""
         claim_grpc()
-        options = _OPTIONS + (_PINGS if pings else _NO_PINGS)
+        self._options = _OPTIONS + (_PINGS if pings else _NO_PINGS)
         self.address = Address.parse(address)
         self._name = f"the {'policy server' if service == 'policy' else 'trainer'} at {self.address}"
-        token = token or security.token(service)
-        self.metadata: Metadata = (("authorization", f"Bearer {token}"),) if token else ()
-        pair = read_key_pair(security.client_cert, security.client_key, "--client-cert and --client-key")
-        self._tls = bool(security.tls_ca or pair) or not (self.address.is_loopback or security.plaintext)
-        if self._tls:
-            credentials = grpc.ssl_channel_credentials(read_ca(security.tls_ca), *(pair or ()))
-            self.channel = grpc.aio.secure_channel(f"dns:///{self.address}", credentials, options)
-        else:
-            self.channel = grpc.aio.insecure_channel(f"dns:///{self.address}", options)
+        client, token_file = secrets.token_hex(8), None if token else security.token_file(service)
+        self._token = Reread("token", [token_file], lambda: _metadata(token or security.token(service), client))
+        self._shown, self._renewed_at = self._token.get(), -math.inf
+        files = [security.tls_ca, security.client_cert, security.client_key]
+        wants_tls = any(files) or not (self.address.is_loopback or security.plaintext)
+        self._tls = Reread("certificates", files, lambda: _tls_credentials(security)) if wants_tls else None
+        self._credentials = self._tls.get() if self._tls else None
+        self.channel = self._open()
+        self._retired: list[grpc.aio.Channel] = []
+
+    @property
+    def metadata(self) -> Metadata:
+        self._show(self._token.get())
+        return self._shown
+
+    def _show(self, metadata: Metadata) -> None:
+        if metadata != self._shown:
+            self._shown, self._renewed_at = metadata, time.monotonic()
+
+    def _open(self) -> grpc.aio.Channel:
+        if self._credentials:
+            return grpc.aio.secure_channel(f"dns:///{self.address}", self._credentials, self._options)
+        return grpc.aio.insecure_channel(f"dns:///{self.address}", self._options)
+
+    def _renew(self) -> bool:
+        """Returns whether a secret has changed lately."""
+        self._show(self._token.get_fresh())
+        if self._tls and self._tls.get_fresh() is not self._credentials:
+            # Its other calls may still succeed.
+            self._retired.append(self.channel)
+            self._credentials, self._renewed_at = self._tls.get(), time.monotonic()
+            self.channel = self._open()
+        return time.monotonic() < self._renewed_at + _RENEWAL_SECONDS
 
     def is_up(self) -> bool:
         return self.channel.get_state(try_to_connect=True) == grpc.ChannelConnectivity.READY
@@ -115,6 +138,9 @@ class Connection:
     def error(self, failure: grpc.aio.AioRpcError) -> PlayfieldError:
         """Any status that a proxy or a dying peer can cause becomes `Unavailable`."""
         code, details = failure.code(), " ".join((failure.details() or "").split())
+        may_be_a_secret = code == grpc.StatusCode.UNAUTHENTICATED or (code not in _LASTING and not self.is_up())
+        if may_be_a_secret and (self._renew() or details == WITHDRAWN):
+            return Renewed(f"{self._name}: {details}")
         if code == grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in details:
             code = grpc.StatusCode.INVALID_ARGUMENT
         elif code == grpc.StatusCode.UNIMPLEMENTED:
@@ -130,4 +156,5 @@ class Connection:
         return _LASTING.get(code, Unavailable)(f"{self._name}: {details or code.name}")
 
     async def close(self) -> None:
-        await self.channel.close(None)
+        for channel in (*self._retired, self.channel):
+            await channel.close(None)

@@ -6,19 +6,17 @@ from typing import Any
 
 import grpc
 
-from playfield.data.images import MAX_MESSAGE_BYTES
-from playfield.errors import InvalidArgument, PlayfieldError
+from playfield.errors import PlayfieldError
 from playfield.rpc.budget import MIB
 from playfield.rpc.callers import most_connections
-from playfield.rpc.calls import Context, Gate
-from playfield.rpc.channels import read_ca, read_key_pair
+from playfield.rpc.calls import Context, Interceptor
+from playfield.rpc.gate import Gate
 from playfield.rpc.ports import is_held_for_us
-from playfield.rpc.security import Address, ServerSecurity, Service, token_variable
+from playfield.rpc.security import Address, ServerSecurity, Service
 
 __all__ = ["Context", "listen"]
 
 _REQUEST_MEGABYTES: dict[Service, int] = {"policy": 320, "trainer": 2560}
-_MESSAGES_IN_MEMORY = 10
 
 _OPTIONS = [
     # gRPC would expand any number of messages at once, before we could count them.
@@ -51,48 +49,29 @@ def listen(
     `request_megabytes` is the memory that all callers together can make it hold. A message may be a tenth of that.
     """
     where = Address.parse(address, listening=True)
-    token = security.token(service)
-    if token and token == security.token("trainer" if service == "policy" else "policy"):
-        raise InvalidArgument("the trainer's token must differ from the policy server's, or whoever may act may train")
-    pair = read_key_pair(security.tls_cert, security.tls_key, "--tls-cert and --tls-key")
-    if security.client_ca and not pair:
-        raise InvalidArgument("--client-ca needs --tls-cert and --tls-key")
-    if not where.is_loopback:
-        if not (pair or security.plaintext):
-            raise InvalidArgument(
-                f"{where} is not loopback, so it needs TLS: pass --tls-cert and --tls-key, "
-                "or --plaintext if TLS ends at a balancer"
-            )
-        if not (token or security.client_ca or security.no_auth):
-            raise InvalidArgument(
-                f"{where} is not loopback, so callers must prove who they are: "
-                f"set {token_variable(service)}, or pass --client-ca or --no-auth"
-            )
+    gate = Gate(service, security, (request_megabytes or _REQUEST_MEGABYTES[service]) * MIB)
+    gate.credentials.check_exposure(where)
     if is_held_for_us(where):
         options = [*options, ("grpc.so_reuseport", 1)]
     else:
         # On by default, it would let a second server take the same port without an error.
         options = [*options, ("grpc.so_reuseport", 0)]
         _check_free(where)
-    memory = (request_megabytes or _REQUEST_MEGABYTES[service]) * MIB
-    message_bytes = min(memory // _MESSAGES_IN_MEMORY, MAX_MESSAGE_BYTES)
-    gate = Gate(service, token, memory, message_bytes)
     limits = [
-        ("grpc.max_receive_message_length", message_bytes),
+        ("grpc.max_receive_message_length", gate.most_bytes),
         # Above the number at which the idlest are closed, so that a newcomer can still connect.
         ("grpc.max_allowed_incoming_connections", most_connections() * 3 // 2),
     ]
-    server = grpc.aio.server(interceptors=[gate], options=[*_OPTIONS, *limits, *options])
+    server = grpc.aio.server(interceptors=[Interceptor(gate)], options=[*_OPTIONS, *limits, *options])
     _share_a_line(server)
     try:
-        if pair:
-            client_ca = read_ca(security.client_ca)
-            port = server.add_secure_port(str(where), grpc.ssl_server_credentials([pair], client_ca, bool(client_ca)))
+        if credentials := gate.credentials.for_grpc():
+            port = server.add_secure_port(str(where), credentials)
         else:
             port = server.add_insecure_port(str(where))
     except RuntimeError:
         raise PlayfieldError(f"cannot listen on {where}") from None
-    gate.callers.watch(port)
+    gate.watch(port)
     return server, where._replace(port=port), gate
 
 

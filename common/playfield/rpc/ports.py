@@ -1,11 +1,23 @@
-"""Ports that a launcher keeps for its children, so that no stranger can take one while a child restarts."""
+"""Binding ports, and those that a launcher keeps for its children, so that no stranger takes one in a restart."""
 
 import os
 import socket
 
+from playfield.errors import PlayfieldError
 from playfield.rpc.security import Address
 
 HELD_VARIABLE = "PLAYFIELD_HELD_ADDRESS"
+
+
+def bind(address: Address) -> socket.socket:
+    try:
+        # As for gRPC, either way of saying "every address" means those of both families.
+        if address.host in ("0.0.0.0", "::") and socket.has_dualstack_ipv6():
+            return socket.create_server(("::", address.port), family=socket.AF_INET6, dualstack_ipv6=True)
+        return socket.create_server(address, family=socket.AF_INET6 if ":" in address.host else socket.AF_INET)
+    except OSError as error:
+        reason = str(error.strerror).partition(" (while")[0]
+        raise PlayfieldError(f"cannot listen on {address}: {reason}") from None
 
 
 def hold_port(host: str) -> tuple[socket.socket, Address]:

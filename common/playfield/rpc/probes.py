@@ -11,7 +11,7 @@ from http import HTTPStatus
 
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 
-from playfield.errors import PlayfieldError
+from playfield.rpc.ports import bind
 from playfield.rpc.security import Address
 from playfield.threads import Lane, tell
 
@@ -93,21 +93,10 @@ async def _request_line(reader: asyncio.StreamReader) -> list[bytes]:
     return request.split()
 
 
-def _bind(address: Address) -> socket.socket:
-    try:
-        # As for gRPC, either way of saying "every address" means those of both families.
-        if address.host in ("0.0.0.0", "::") and socket.has_dualstack_ipv6():
-            return socket.create_server(("::", address.port), family=socket.AF_INET6, dualstack_ipv6=True)
-        return socket.create_server(address, family=socket.AF_INET6 if ":" in address.host else socket.AF_INET)
-    except OSError as error:
-        reason = str(error.strerror).partition(" (while")[0]
-        raise PlayfieldError(f"cannot listen on {address}: {reason}") from None
-
-
 @contextlib.contextmanager
 def serve_probes(address: Address, ready: Callable[[], bool], registry: CollectorRegistry) -> Iterator[None]:
     """On a thread of its own, so that probes are answered however busy the event loop is."""
-    listener, loop, stop = _bind(address), asyncio.SelectorEventLoop(), asyncio.Event()
+    listener, loop, stop = bind(address), asyncio.SelectorEventLoop(), asyncio.Event()
 
     def run() -> None:
         with asyncio.Runner(loop_factory=lambda: loop) as runner:

@@ -8,12 +8,15 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
 from playfield.errors import InvalidArgument
+from playfield.rpc.tokens import UNNAMED, Tokens, one_token, parse_tokens
 from playfield.settings import setting
 
 Service = Literal["policy", "trainer"]
 
 TRAINER_TOKEN_KEY = "playfield-trainer-token"
 """The metadata in which a harness shows the trainer's token to a policy server."""
+CLIENT_KEY = "playfield-client"
+"""The metadata by which a server tells apart the clients that share a token and a proxy."""
 
 
 class Address(NamedTuple):
@@ -47,18 +50,25 @@ def token_variable(service: Service) -> str:
 class Security:
     """What both ends of a connection need."""
 
-    policy_token_file: Path | None = setting(None, "holds the policy server's token; else $PLAYFIELD_POLICY_TOKEN")
-    trainer_token_file: Path | None = setting(None, "holds the trainer's token; else $PLAYFIELD_TRAINER_TOKEN")
+    policy_token_file: Path | None = setting(None, "holds the policy server's tokens; else $PLAYFIELD_POLICY_TOKEN")
+    trainer_token_file: Path | None = setting(None, "holds the trainer's tokens; else $PLAYFIELD_TRAINER_TOKEN")
     plaintext: bool = setting(False, "allow connections beyond loopback without TLS")
 
+    def token_file(self, service: Service) -> Path | None:
+        return self.policy_token_file if service == "policy" else self.trainer_token_file
+
+    def tokens(self, service: Service) -> Tokens:
+        if file := self.token_file(service):
+            return parse_tokens(file.read_text(encoding="utf-8-sig", errors="replace"), file)
+        token = self.token(service)
+        return Tokens([(UNNAMED, token)] if token else [])
+
     def token(self, service: Service) -> str | None:
-        file = self.policy_token_file if service == "policy" else self.trainer_token_file
-        token = file.read_text(encoding="utf-8-sig", errors="replace") if file else os.getenv(token_variable(service))
-        if token is None:
-            return None
-        if not re.fullmatch(r"[!-~]+", token.strip()):
-            raise InvalidArgument(f"{file or token_variable(service)} must hold a token: printable ASCII, no spaces")
-        return token.strip()
+        """The one that a client shows."""
+        if self.token_file(service):
+            return self.tokens(service).first
+        text = os.getenv(token_variable(service))
+        return None if text is None else one_token(text, token_variable(service)).first
 
 
 @dataclass(frozen=True)
@@ -78,3 +88,4 @@ class ServerSecurity(Security):
     tls_key: Path | None = setting(None, "private key of --tls-cert")
     client_ca: Path | None = setting(None, "require client certificates signed by this CA (PEM)")
     no_auth: bool = setting(False, "allow callers from beyond loopback with no token or certificate")
+    access_log: Path | None = setting(None, "add a line of JSON to this file for each request; - is standard output")

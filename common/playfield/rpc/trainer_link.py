@@ -30,12 +30,11 @@ class TrainerLink:
         """`finished` asks a policy server, which still knows that a run is over when its trainer has left."""
         self._connection, self._finished = connection, finished
         self._played: Version | None = None
-        self._stub = TrainerServiceStub(connection.channel)
         self._outage = Outage()
 
     async def join(self) -> pb.JoinResponse:
         joined: pb.JoinResponse = await self._call(
-            self._stub.Join, pb.JoinRequest(protocol=PROTOCOL, label=socket.gethostname())
+            "Join", pb.JoinRequest(protocol=PROTOCOL, label=socket.gethostname())
         )
         self._id, self._sequence = joined.client_id, itertools.count(1)
         return joined
@@ -43,7 +42,7 @@ class TrainerLink:
     async def permit(self, group: int, rollouts: int) -> Version:
         request = pb.AcquirePermitRequest(client_id=self._id, group=group, rollouts=rollouts)
         while True:
-            reply = await self._call(self._stub.AcquirePermit, request)
+            reply = await self._call("AcquirePermit", request)
             if reply.HasField("min_version"):
                 self._played = Version.from_proto(reply.min_version)
                 return self._played
@@ -52,7 +51,7 @@ class TrainerLink:
         request = pb.SubmitRolloutsRequest(
             client_id=self._id, sequence=next(self._sequence), group=group, rollouts=rollouts, seconds=seconds
         )
-        await self._call(self._stub.SubmitRollouts, request)
+        await self._call("SubmitRollouts", request)
 
     async def _has_finished_meanwhile(self) -> bool:
         if self._finished and self._played:
@@ -61,8 +60,10 @@ class TrainerLink:
                 return bool(last and last.reaches(self._played))
         return False
 
-    async def _call(self, method: Any, request: object) -> Any:
+    async def _call(self, name: str, request: object) -> Any:
         async def attempt() -> Any:
+            # The channel is replaced with its certificates.
+            method = getattr(TrainerServiceStub(self._connection.channel), name)
             try:
                 return await method(request, metadata=self._connection.metadata, timeout=_CALL_SECONDS)
             except grpc.aio.AioRpcError as failure:

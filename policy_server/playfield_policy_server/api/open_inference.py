@@ -98,7 +98,7 @@ class OpenInferenceService:
         )
 
     async def model_infer(self, request: pb.InferenceRequest, context: Context) -> pb.InferenceResponse:
-        return await self._replica.counted("ModelInfer", self._infer(request))
+        return await self._replica.answering(self._infer(request))
 
     async def _infer(self, request: pb.InferenceRequest) -> pb.InferenceResponse:
         model = await self._replica.store.model(request.model_name, request.model_version)

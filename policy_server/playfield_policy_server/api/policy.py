@@ -34,12 +34,10 @@ class PolicyService(PolicyServiceServicer):
         )
 
     async def Act(self, request: pb.ActRequest, context: Context) -> pb.ActResponse:
-        return await self._replica.counted("Act", self._act(request))
+        return await self._replica.answering(self._act(request))
 
     async def ActStream(self, requests: object, context: Context) -> None:  # type: ignore[override]
-        await self._replica.streams.serve(
-            context, lambda request: self._replica.counted("ActStream", self._act(request))
-        )
+        await self._replica.streams.serve(context, lambda request: self._replica.answering(self._act(request)))
 
     async def Play(self, requests: object, context: Context) -> None:  # type: ignore[override]
         def enrol() -> Recorder:
@@ -51,14 +49,14 @@ class PolicyService(PolicyServiceServicer):
 
         with contextlib.closing(Session(self._replica, enrol)) as session:
             await self._replica.streams.serve(
-                context, lambda request: self._replica.counted("Play", session.decide(request)), attrgetter("new_game")
+                context, lambda request: self._replica.answering(session.decide(request)), attrgetter("new_game")
             )
 
     async def PlayOnce(self, request: pb.PlayRequest, context: Context) -> pb.PlayResponse:
         def enrol() -> NoReturn:
             raise InvalidArgument("reward: expected none, since PlayOnce cannot train; use Play")
 
-        return await self._replica.counted("PlayOnce", Session(self._replica, enrol).decide(request))
+        return await self._replica.answering(Session(self._replica, enrol).decide(request))
 
     async def _act(self, request: pb.ActRequest) -> pb.ActResponse:
         minimum = Version.from_proto(request.min_version) if request.HasField("min_version") else None

@@ -5,7 +5,7 @@ import random
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from playfield.errors import Unavailable
+from playfield.errors import StreamEnded
 from playfield.rpc.listening import Context
 
 _AGED = "this stream has reached its age limit"
@@ -44,7 +44,7 @@ class _Stream:
                 raise
         finally:
             self.reading, self.active = False, True
-        raise Unavailable(f"{self.ended_because}; open another")
+        raise StreamEnded(f"{self.ended_because}; open another")
 
 
 class Streams:
@@ -64,7 +64,7 @@ class Streams:
         try:
             while request := await stream.read(context):
                 if stream.aged and begins_afresh and begins_afresh(request):
-                    raise Unavailable(f"{_AGED}; open another")
+                    raise StreamEnded(f"{_AGED}; open another")
                 reply = await answer(request)
                 # A stream that is idle, or whose reply is not being read, must not keep its last screens alive.
                 del request

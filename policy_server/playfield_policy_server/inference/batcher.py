@@ -5,7 +5,6 @@ import logging
 import math
 import time
 import weakref
-from collections import deque
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -14,7 +13,9 @@ from numpy.typing import NDArray
 
 from playfield.data.images import Pixels
 from playfield.errors import PlayfieldError, Unavailable
+from playfield.rpc.visits import Party, current_party
 from playfield.threads import Workers, tell
+from playfield_policy_server.inference.fairness import Backlog, Turns
 from playfield_policy_server.inference.model import MAX_BATCH, Floats, Model
 from playfield_policy_server.inference.sampling import choose
 from playfield_policy_server.metrics import Metrics
@@ -42,6 +43,7 @@ class Choices(NamedTuple):
 @dataclass(eq=False, slots=True)
 class _Call:
     model: Model
+    party: Party
     observations: Pixels
     draws: NDArray[np.float64]
     answer: asyncio.Future[Choices]
@@ -79,15 +81,15 @@ class _Batch:
 
 
 class Batcher:
-    """Calls take turns, a batch's worth at a time, so a large call neither blocks small ones nor waits on them."""
+    """Callers take turns, and so do each one's calls, a batch's worth at a time. So none holds another up for long."""
 
     def __init__(self, threads: int, max_queue: int, metrics: Metrics, may_run_inline: bool = True) -> None:
         self._threads, self._max_queue, self._metrics = threads, max_queue, metrics
         self._workers = Workers(threads, "inference")
         self._loop = asyncio.get_running_loop()
-        self._queue: deque[_Call] = deque()
+        self._queue: Turns[_Call] = Turns()
         # Observations not yet in a batch, of small calls and of large. Apart, so that neither kind locks the other out.
-        self._waiting = {"small": 0, "large": 0}
+        self._waiting = {"small": Backlog(max_queue), "large": Backlog(max_queue)}
         self._running: set[_Batch] = set()
         self._stuck: set[_Batch] = set()
         self._benched_until: weakref.WeakKeyDictionary[Model, float] = weakref.WeakKeyDictionary()
@@ -97,21 +99,20 @@ class Batcher:
 
     @property
     def waiting(self) -> int:
-        return self._waiting["small"] + self._waiting["large"]
+        return self._waiting["small"].total + self._waiting["large"].total
 
-    def admit(self, count: int, alone: bool = False) -> None:
-        """Call this before spending anything on a request. A small one that is its caller's only one has more room."""
-        kind = _kind(count)
-        room = 2 * self._max_queue if alone and kind == "small" else self._max_queue
-        if self._waiting[kind] >= room:
-            raise Unavailable(f"overloaded: {self._max_queue} observations are already waiting; retry with backoff")
+    def admit(self, count: int) -> None:
+        """Call this before spending anything on a request."""
+        if not self._waiting[_kind(count)].has_room(current_party()):
+            message = f"overloaded: {self._max_queue} observations are already waiting; retry with backoff"
+            raise Unavailable(message, reason="queue_full")
 
     async def act(self, model: Model, observations: Pixels, draws: NDArray[np.float64]) -> Choices:
         """If this is cancelled, as gRPC does at a call's deadline, the rows not yet run never are."""
-        count = len(observations)
-        call = _Call(model, observations, draws, self._loop.create_future(), time.perf_counter(), missing=count)
-        self._queue.append(call)
-        self._waiting[_kind(count)] += count
+        count, party = len(observations), current_party()
+        call = _Call(model, party, observations, draws, self._loop.create_future(), time.perf_counter(), missing=count)
+        self._queue.add(party, call)
+        self._waiting[_kind(count)].add(party, count)
         self._schedule()
         try:
             return await call.answer
@@ -131,7 +132,7 @@ class Batcher:
     def _take(self, call: _Call, count: int) -> _Piece:
         rows = slice(call.taken, call.taken + count)
         call.taken += count
-        self._waiting[_kind(len(call.observations))] -= count
+        self._waiting[_kind(len(call.observations))].add(call.party, -count)
         return _Piece(call, rows.start, call.observations[rows], call.draws[rows])
 
     def _schedule(self) -> None:
@@ -228,7 +229,7 @@ class Batcher:
         pieces: list[_Piece] = []
         other_models: list[_Call] = []
         while room and self._queue and len(other_models) < 4 * MAX_BATCH:
-            call = self._queue.popleft()
+            call = self._queue.take()
             if call.answer.done():
                 continue
             if pieces and call.model is not pieces[0].call.model:
@@ -240,8 +241,9 @@ class Batcher:
             pieces.append(self._take(call, rows))
             room -= rows
             if call.taken < len(call.observations):
-                self._queue.append(call)
-        self._queue.extendleft(reversed(other_models))
+                self._queue.add(call.party, call)
+        for call in reversed(other_models):
+            self._queue.put_back(call.party, call)
         return pieces
 
     def _worked(self, batch: _Batch, outcome: Choices | Exception) -> None:

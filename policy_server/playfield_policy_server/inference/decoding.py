@@ -4,8 +4,10 @@ import asyncio
 from collections.abc import Callable
 from typing import TypeVar
 
-from playfield.rpc.budget import MIB, is_alone
+from playfield.rpc.budget import MIB
+from playfield.rpc.visits import current_party
 from playfield.threads import Lane
+from playfield_policy_server.inference.fairness import Turns
 
 T = TypeVar("T")
 
@@ -16,16 +18,31 @@ _MOST_THREADS = 8
 
 
 class _Queue:
+    """Callers take turns at its threads."""
+
     def __init__(self, width: int) -> None:
         self.lane = Lane(width, "decoding")
-        self._crowd = asyncio.Semaphore(width + 1)
+        self._free = width
+        self._waiting: Turns[asyncio.Future[None]] = Turns()
 
     async def run(self, decode: Callable[[], T]) -> T:
-        """A caller with one request goes ahead of those with many."""
-        if is_alone():
+        turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._waiting.add(current_party(), turn)
+        self._give_turns()
+        try:
+            await turn
             return await self.lane.run(decode)
-        async with self._crowd:
-            return await self.lane.run(decode)
+        finally:
+            if not turn.cancelled():
+                self._free += 1
+                self._give_turns()
+
+    def _give_turns(self) -> None:
+        while self._free and self._waiting:
+            turn = self._waiting.take()
+            if not turn.cancelled():
+                self._free -= 1
+                turn.set_result(None)
 
 
 class Decoder:

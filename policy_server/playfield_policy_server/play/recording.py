@@ -12,9 +12,9 @@ from typing import NamedTuple
 from playfield.data.images import Pixels
 from playfield.data.rollout import RolloutBuilder, Step
 from playfield.errors import NotFound, PlayfieldError, Unauthenticated, Unavailable
-from playfield.rpc.calls import is_token
 from playfield.rpc.channels import Connection
-from playfield.rpc.security import TRAINER_TOKEN_KEY, token_variable
+from playfield.rpc.rereading import Reread
+from playfield.rpc.security import TRAINER_TOKEN_KEY, Security, token_variable
 from playfield.rpc.trainer_link import RunFinished, TrainerLink
 from playfield.spec import Version
 from playfield_policy_server.sources.store import Store
@@ -74,9 +74,10 @@ class _Lane:
 
 
 class Training:
-    def __init__(self, connection: Connection, store: Store, token: str | None, open_to_all: bool) -> None:
+    def __init__(self, connection: Connection, store: Store, security: Security, open_to_all: bool) -> None:
         """`open_to_all`: whoever can call this server could call a trainer with no token directly."""
-        self._connection, self._token, self._open_to_all = connection, token, open_to_all
+        self._connection, self._open_to_all = connection, open_to_all
+        self._tokens = Reread("trainer's tokens", [security.trainer_token_file], lambda: security.tokens("trainer"))
         self._idle: list[_Lane] = []
         self._store = store
         self.finished_under: tuple[str, int] | None = None
@@ -87,13 +88,18 @@ class Training:
         return self.finished_under == version.incarnation_id or bool(last and last.reaches(version))
 
     def recorder(self, metadata: Mapping[str, object]) -> "Recorder":
-        if not (self._token or self._open_to_all):
+        if not (self._tokens.get() or self._open_to_all):
             raise PlayfieldError(
                 f"training through this server needs it and its trainer to have {token_variable('trainer')}"
             )
-        if self._token and not is_token(metadata.get(TRAINER_TOKEN_KEY), self._token):
+        token = metadata.get(TRAINER_TOKEN_KEY)
+        self.check_token(token)
+        return Recorder(self, token)
+
+    def check_token(self, offered: object) -> None:
+        tokens = self._tokens.get()
+        if tokens and not (tokens.name_of(offered) or self._tokens.get_fresh().name_of(offered)):
             raise Unauthenticated(f"rewards train the policy, so they need the trainer's token in {TRAINER_TOKEN_KEY}")
-        return Recorder(self)
 
     def borrow(self) -> _Lane:
         return self._idle.pop() if self._idle else _Lane(self._connection)
@@ -105,13 +111,15 @@ class Training:
 class Recorder:
     """One session's part in training."""
 
-    def __init__(self, training: Training) -> None:
-        self._training = training
+    def __init__(self, training: Training, token: object) -> None:
+        self._training, self._token = training, token
         self._lane: _Lane | None = None
         self.finished = False
 
     async def record(self, decision: Decision, step: Step, observation: Pixels) -> Version | None:
         """Waits while the trainer has no room. Returns the version that the next decision needs."""
+        # It may have been withdrawn since the last step.
+        self._training.check_token(self._token)
         self.finished = self._training.has_finished(decision.version)
         if self.finished:
             self.abandon_game()

@@ -46,9 +46,10 @@ async def run_trainer(
     security: ServerSecurity,
     command_started: float,
     stop: asyncio.Event,
+    stay: bool = False,
 ) -> bool:
-    """Returns whether the run is finished."""
-    server, bound, _ = listen(address, "trainer", security)
+    """Returns whether the run is finished. With `stay`, it then hands out the last policy until it is stopped."""
+    server, bound, gate = listen(address, "trainer", security)
     loop = asyncio.get_running_loop()
     service: TrainerService | None = None
 
@@ -59,9 +60,9 @@ async def run_trainer(
     with contextlib.ExitStack() as stack:
         if http:
             probes = Address.parse(http, listening=True)
-            stack.enter_context(
-                serve_probes(probes, lambda: bool(service) and not stop.is_set(), status_registry(status))
-            )
+            registry = status_registry(status)
+            registry.register(gate.records.registry)
+            stack.enter_context(serve_probes(probes, lambda: bool(service) and not stop.is_set(), registry))
         trainer = Trainer(game, config, stack.enter_context(contextlib.closing(RunDir(path))), command_started)
         service = TrainerService(trainer)
         add_TrainerServiceServicer_to_server(service, server)
@@ -72,7 +73,7 @@ async def run_trainer(
             await trainer.train(stop)
             log.info("%s at step %s", "finished" if trainer.finished else "checkpointed", f"{trainer.progress.steps:,}")
             if trainer.finished:
-                await _say_farewell(trainer, stop)
+                await (stop.wait() if stay else _say_farewell(trainer, stop))
         finally:
             await server.stop(grace=2)
     return trainer.finished
