@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 from playfield.rpc.security import ClientSecurity, ServerSecurity
 from playfield.spec import GameSettings
+from playfield.staying import Staying
 from playfield.watchdog import Stalls
 from playfield_cli import settings as cli
 from playfield_env_client.settings import EnvSettings, EvalSettings
 from playfield_lab import settings as lab
-from playfield_lab.launch.settings import Cluster, RunFiles
+from playfield_lab.launch.settings import Cluster, Listening, RunFiles
 from playfield_policy_server.convert.settings import Convention
 from playfield_policy_server.settings import ServeSettings
 from playfield_policy_server.web.settings import WebSettings
@@ -38,14 +39,14 @@ COMMANDS = {
         "train with all three services, on this machine or on Ray",
         "breakout --steps 2M",
         "training:train",
-        (RunFiles, *GROUPS, Cluster, WebSettings),
+        (RunFiles, *GROUPS, Cluster, Listening, WebSettings),
         _GAME,
     ),
     "trainer": Command(
         "run the trainer alone",
         "pong --listen 127.0.0.1:50050",
         "services:trainer",
-        (cli.TrainerListen, RunFiles, *GROUPS, ServerSecurity, cli.Logging),
+        (cli.TrainerListen, RunFiles, *GROUPS, Staying, ServerSecurity, cli.Logging),
         _GAME,
     ),
     "serve": Command(
@@ -59,7 +60,7 @@ COMMANDS = {
         "run emulators for a trainer",
         "--trainer 127.0.0.1:50050 --policy 127.0.0.1:50051",
         "services:env",
-        (cli.ToTrainer, cli.ToPolicy, EnvSettings, lab.Imports, ClientSecurity, Stalls, cli.Logging),
+        (cli.ToTrainer, cli.ToPolicy, EnvSettings, Staying, lab.Imports, ClientSecurity, Stalls, cli.Logging),
         required=("trainer", "policy"),
     ),
     "eval": Command(

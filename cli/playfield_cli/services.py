@@ -12,6 +12,7 @@ from playfield.cores import usable_cores
 from playfield.errors import InvalidArgument
 from playfield.rpc.security import ClientSecurity, ServerSecurity
 from playfield.settings import build, read_toml
+from playfield.staying import Staying
 from playfield.supervisor import CRASHED, STARTED_VARIABLE
 from playfield.watchdog import Stalls, watchdog
 from playfield_cli import STARTED
@@ -68,10 +69,10 @@ def trainer(values: Mapping[str, Any]) -> int:
     watchdog.limit = config[Stalls].stall_seconds
     game = game_spec(config.run.game, config.game, config.run.actions)
     where, security = build(TrainerListen, values), build(ServerSecurity, values)
-    started = float(os.getenv(STARTED_VARIABLE, STARTED))
+    started, stay = float(os.getenv(STARTED_VARIABLE, STARTED)), build(Staying, values).stay
     with _team() if several else contextlib.nullcontext():
         finished = run_service(
-            lambda stop, _: run_trainer(game, config, path, where.listen, where.http, security, started, stop)
+            lambda stop, _: run_trainer(game, config, path, where.listen, where.http, security, started, stop, stay)
         )
     return 0 if finished else stopped_status()
 
@@ -119,7 +120,11 @@ def env(values: Mapping[str, Any]) -> int:
     async def run(stop: asyncio.Event, hurry: asyncio.Event) -> int:
         security = build(ClientSecurity, values)
         await first_of(run_env_client(values["trainer"], values["policy"], settings, security), stopped(stop))
-        return stopped_status() if stop.is_set() else 0
+        if stop.is_set():
+            return stopped_status()
+        if build(Staying, values).stay:
+            await stop.wait()
+        return 0
 
     open_parcel()
     import_module(values.get("import_"))
