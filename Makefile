@@ -28,8 +28,7 @@ bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks $(PARTS)
 
 protos: $(VENV)/.dev
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m grpc_tools.protoc -I protos --python_out=$(STUBS) \
-		--grpc_python_out=$(STUBS) --mypy_out=quiet:$(STUBS) --mypy_grpc_out=quiet:$(STUBS) protos/playfield/v1/*.proto
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python protos/generate.py $(STUBS)
 
 docs: $(VENV)/.dev
 	$(BIN)/python docs/write_configuration.py > docs/configuration.md

@@ -52,7 +52,7 @@ def inspect(values: Mapping[str, Any]) -> None:
     data, model = read_model(values["path"])
     spec = model.spec
     if values.get("json"):
-        print(json.dumps(spec.to_dict() | {"bytes": len(data)}))
+        print(json.dumps(spec.to_dict() | {"bytes": len(data), "precision": model.precision}))
         return
     actions = (f"{index} {action.name}" for index, action in enumerate(spec.game.actions))
     lines = (
@@ -61,7 +61,7 @@ def inspect(values: Mapping[str, Any]) -> None:
         f"trained    {spec.algorithm}, {spec.steps:,} steps, version {spec.version}",
         f"input      observations: uint8 [N, {', '.join(map(str, spec.game.observation_shape))}]",
         f"outputs    logits: float32 [N, {len(spec.game.actions)}]; value: float32 [N]",
-        f"size       {len(data) / 1e6:.2f} MB",
+        f"size       {len(data) / 1e6:.2f} MB, {model.precision}",
     )
     print(*map(printable, lines), sep="\n")
 

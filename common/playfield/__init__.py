@@ -1,6 +1,7 @@
 """What the Playfield services share, the Python client, and the names of the Python API."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from playfield.errors import PlayfieldError
@@ -40,6 +41,8 @@ def __getattr__(name: str) -> Any:
     # On demand, so that `playfield --help` loads neither gRPC nor NumPy.
     for home, names in _HOMES.items():
         if name in names:
+            if not find_spec(home.partition(".")[0]):
+                raise AttributeError(f"playfield.{name} needs all of Playfield, and only its client is installed")
             return getattr(import_module(home), name)
     raise AttributeError(f"module 'playfield' has no attribute {name!r}")
 

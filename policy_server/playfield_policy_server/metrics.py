@@ -1,8 +1,9 @@
 """The policy server's Prometheus metrics. Those that every server has are in `playfield.rpc.records`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator, Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily, InfoMetricFamily, Metric
 
 from playfield_policy_server.inference.model import Model
 from playfield_policy_server.usage import SECONDS, Usage
@@ -24,14 +25,21 @@ class Metrics:
             "playfield_batch_size", "Observations in a batch", buckets=(1, 2, 4, 8, 16), registry=registry
         )
         self.load_failures = Counter("playfield_load_failures", "Policy files refused", registry=registry)
-        self._policies = Gauge(
-            "playfield_policy_steps",
-            "Steps that each current policy was trained for",
-            ["policy", "revision"],
-            registry=registry,
-        )
+        self._served: Mapping[Model, float] = {}
+        registry.register(self)
 
-    def show_policies(self, models: Iterable[Model]) -> None:
-        self._policies.clear()
-        for model in models:
-            self._policies.labels(model.name, model.revision).set(model.spec.steps)
+    def show_policies(self, shares: Mapping[Model, float]) -> None:
+        self._served = shares
+        self.usage.serve((model.name, model.revision) for model in shares)
+
+    def collect(self) -> Iterator[Metric]:
+        labels = ["policy", "revision"]
+        steps = GaugeMetricFamily("playfield_policy_steps", "Steps that it was trained for", labels=labels)
+        shares = GaugeMetricFamily("playfield_policy_share", "Its fraction of the new traffic", labels=labels)
+        about = InfoMetricFamily("playfield_policy", "What it is", labels=labels)
+        for model, share in self._served.items():
+            key = self.usage.key(model.name, model.revision)
+            steps.add_metric(key, model.spec.steps)
+            shares.add_metric(key, share)
+            about.add_metric(key, {"game": model.spec.game.name, "precision": model.precision})
+        yield from (steps, shares, about)

@@ -10,7 +10,6 @@ from typing import Any
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
 
 from playfield.rpc.channels import Connection
 from playfield.rpc.listening import listen
@@ -20,6 +19,7 @@ from playfield.tasks import first_of
 from playfield.v1.policy_pb2_grpc import add_PolicyServiceServicer_to_server
 from playfield_policy_server.api.open_inference import OpenInferenceService
 from playfield_policy_server.api.policy import PolicyService
+from playfield_policy_server.api.reflection import add_reflection
 from playfield_policy_server.play.recording import Training
 from playfield_policy_server.replica import Replica
 from playfield_policy_server.settings import ServeSettings
@@ -71,11 +71,14 @@ class PolicyServer:
         add_PolicyServiceServicer_to_server(self.policy_service, self._server)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         self._server.add_generic_rpc_handlers([self.inference_service.handler()])
-        reflection.enable_server_reflection([_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server)
+        add_reflection(self._server, self.inference_service.methods())
 
     @contextlib.asynccontextmanager
-    async def running(self) -> AsyncIterator[asyncio.Task[None]]:
-        """Yields the task that keeps the policies current. It ends only by raising."""
+    async def running(self, deployed: bool = False) -> AsyncIterator[asyncio.Task[None]]:
+        """Yields the task that keeps the policies current. It ends only by raising.
+
+        A server that is not `deployed` works for this program alone: it needs a policy now, and uses no canary.
+        """
         http = self._settings.http and Address.parse(self._settings.http, listening=True)
         async with contextlib.AsyncExitStack() as stack:
             stack.callback(self.replica.close)
@@ -86,7 +89,7 @@ class PolicyServer:
             await self._report_health()
             if http:
                 stack.enter_context(serve_probes(http, lambda: self.replica.ready, self.replica.metrics.registry))
-            await self._source.start()
+            await self._source.start(deployed)
             self._started = True
             await self._report_health()
             for door in self._doors:
@@ -113,7 +116,7 @@ class PolicyServer:
             await asyncio.Future()
 
     async def _serve(self, stop: asyncio.Event) -> None:
-        async with self.running() as source:
+        async with self.running(deployed=True) as source:
             await first_of(asyncio.shield(source), stop.wait())
             self.replica.draining = True
             await self._report_health()

@@ -40,6 +40,7 @@ class Tally:
     moved_games: int = 0
     batches: int = 0
     compute_seconds: float = 0.0
+    """Summed over requests: a batch's time counts once for each that it held."""
     queue_seconds: float = 0.0
     last_used: float = 0.0
 
@@ -69,8 +70,8 @@ class Usage(Collector):
             self._tallies[key] = Tally()
         return self._tallies[key]
 
-    def peek(self, policy: str, revision: str) -> Tally:
-        return self._tallies.get(self.key(policy, revision)) or Tally()
+    def peek(self, policy: str, revision: str) -> Tally | None:
+        return self._tallies.get(self.key(policy, revision))
 
     def _forget(self) -> None:
         retired = sorted(self._tallies.keys() - self._serving, key=lambda key: self._tallies[key].last_used)

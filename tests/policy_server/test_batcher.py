@@ -15,7 +15,7 @@ from playfield_policy_server.metrics import Metrics
 class Echo:
     """A model whose value is its observation, and NaN for 255. It records its batches."""
 
-    name = "echo"
+    name, revision = "echo", "1"
 
     def __init__(self):
         self.batches, self.gate = [], threading.Event()

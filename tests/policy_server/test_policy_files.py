@@ -49,7 +49,7 @@ def test_bad_files_are_explained(tmp_path):
     for complaint, data in bad_files().items():
         with pytest.raises(InvalidArgument, match=complaint):
             load_model(data)
-    assert "holds no .onnx policy" in refusal("serve", tmp_path, "--listen=127.0.0.1:0")
+    assert "holds no .onnx policy" in refusal("eval", tmp_path)
     assert "No such file" in refusal("serve", tmp_path / "x.onnx", "--listen=127.0.0.1:0")
     (tmp_path / "x.onnx").write_bytes(b"")
     for command in (["serve", "--listen=127.0.0.1:0"], ["inspect"], ["eval"]):

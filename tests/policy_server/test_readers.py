@@ -96,6 +96,6 @@ def test_any_names_can_be_put_in_a_reply(names, current):
                 (folder / f"r{name}.onnx").touch()
         (folder / "1.onnx").touch()
         entry = Layout(Path(root)).scan()["pong"]
-    described = pb.ServedPolicy(revisions=entry.files, revision=entry.chosen)
+    described = pb.ServedPolicy(revisions=entry.files, revision=entry.choice.main)
     assert "1" in described.revisions
     assert min("".join([*described.revisions, described.revision])) >= " "

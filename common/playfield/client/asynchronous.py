@@ -1,8 +1,8 @@
 """The asyncio client of the policy server."""
 
 import time
-from collections.abc import Awaitable, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -13,7 +13,7 @@ from playfield.client.endpoints import Endpoint, Replicas
 from playfield.client.merging import Merger
 from playfield.client.session import AsyncSession
 from playfield.data.images import Pixels, as_pixels, encode_images
-from playfield.errors import InvalidArgument, Unavailable
+from playfield.errors import InvalidArgument, NotFound, Unavailable
 from playfield.rpc.security import ClientSecurity
 from playfield.spec import PolicySpec, Version
 from playfield.v1 import policy_pb2 as pb
@@ -42,6 +42,9 @@ class ServedPolicy:
     spec: PolicySpec
     revision: str
     revisions: tuple[str, ...]
+    shares: Mapping[str, float] = field(default_factory=dict, hash=False)
+    """By revision, its fraction of the traffic that pins none."""
+    precision: str = ""
 
 
 class _Options(NamedTuple):
@@ -175,20 +178,26 @@ class AsyncPolicyClient:
                 raise Unavailable(f"no one revision answered all parts of a large call within {options.timeout:g} s")
             rows = slice(done, done + step)
             time_left = options._replace(timeout=deadline - time.monotonic())
-            part = await self._ask(encode_images(observations[rows]), seeds[rows], time_left)
+            try:
+                part = await self._ask(encode_images(observations[rows]), seeds[rows], time_left, whole.revision)
+            except NotFound:
+                if not done:
+                    raise
+                # The first part's revision has gone.
+                part = pb.ActResponse()
             if done and (part.revision, part.version) != (whole.revision, whole.version):
                 whole.Clear()
             else:
                 whole.MergeFrom(part)
         return whole
 
-    async def _ask(self, images: Images, seeds: Sequence[int], options: _Options) -> pb.ActResponse:
+    async def _ask(self, images: Images, seeds: Sequence[int], options: _Options, revision: str = "") -> pb.ActResponse:
         request = pb.ActRequest(
             observations=images,
             greedy=options.greedy,
             seeds=seeds,
             policy=self._policy,
-            revision=self._revision,
+            revision=revision or self._revision,
             min_version=options.min_version.to_proto() if options.min_version else None,
             return_logits=options.logits,
         )
@@ -234,7 +243,13 @@ class AsyncPolicyClient:
         """Every policy on one replica, by name."""
         reply = await self._describe(pb.DescribeRequest())
         return {
-            served.name: ServedPolicy(PolicySpec.from_proto(served.spec), served.revision, tuple(served.revisions))
+            served.name: ServedPolicy(
+                PolicySpec.from_proto(served.spec),
+                served.revision,
+                tuple(served.revisions),
+                dict(served.shares),
+                served.precision,
+            )
             for served in reply.policies
         }
 

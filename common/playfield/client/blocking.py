@@ -4,9 +4,9 @@ import asyncio
 import functools
 import threading
 from collections.abc import Callable, Coroutine, Sequence
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
-
-import uvloop
 
 from playfield.client.asynchronous import AsyncPolicyClient
 from playfield.client.session import BaseSession
@@ -21,7 +21,8 @@ _starting = threading.Lock()
 
 @functools.cache
 def _loop() -> asyncio.AbstractEventLoop:
-    loop = uvloop.new_event_loop()
+    # uvloop is faster, but the client alone does not need it.
+    loop: asyncio.AbstractEventLoop = import_module("uvloop" if find_spec("uvloop") else "asyncio").new_event_loop()
     threading.Thread(target=loop.run_forever, name="playfield-client", daemon=True).start()
     return loop
 

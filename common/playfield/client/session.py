@@ -36,6 +36,8 @@ class PlayedAction:
     observation: Pixels | None
     version: Version
     replica: str
+    policy: str = ""
+    revision: str = ""
 
 
 class BaseSession:
@@ -70,6 +72,8 @@ class BaseSession:
             decode_images(seen, tuple(seen.shape), "observation")[0] if seen.count else None,
             Version.from_proto(reply.version),
             reply.replica,
+            reply.policy,
+            reply.revision,
         )
 
     async def end_game(
@@ -146,6 +150,7 @@ class AsyncSession(BaseSession):
         self._history: list[pb.EarlierScreens] = []
         self._open: tuple[Endpoint, Stream] | None = None
         self._training = False
+        self._revision = ""
 
     async def _exchange(self, request: pb.PlayRequest, screens: pb.EarlierScreens) -> pb.PlayResponse:
         history = [] if request.new_game else self._history
@@ -155,6 +160,7 @@ class AsyncSession(BaseSession):
             if not self._open:
                 del request.history[:]
                 request.history.extend(history)
+                request.game_revision = self._revision if history else ""
                 # As with Act, a proxy can time a unary call out. And HAProxy passes on its status, but not a stream's.
                 if attempt and not self._training:
                     return await endpoint.stub.PlayOnce(request, metadata=endpoint.connection.metadata)
@@ -171,6 +177,7 @@ class AsyncSession(BaseSession):
         reply = await self._replicas.call(send, self._timeout, patience, self._open[0] if self._open else None)
         # One at the least, by which a new replica knows that a game is under way.
         kept = max(reply.history, 1)
+        self._revision = reply.revision
         self._history = [] if request.terminated or request.truncated else [*history, screens][-kept:]
         return reply
 

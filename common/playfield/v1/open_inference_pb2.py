@@ -6,17 +6,8 @@
 """Generated protocol buffer code."""
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import descriptor_pool as _descriptor_pool
-from google.protobuf import runtime_version as _runtime_version
 from google.protobuf import symbol_database as _symbol_database
 from google.protobuf.internal import builder as _builder
-_runtime_version.ValidateProtobufRuntimeVersion(
-    _runtime_version.Domain.PUBLIC,
-    7,
-    35,
-    1,
-    '',
-    'playfield/v1/open_inference.proto'
-)
 # @@protoc_insertion_point(imports)
 
 _sym_db = _symbol_database.Default()
@@ -24,41 +15,82 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!playfield/v1/open_inference.proto\x12\x0cplayfield.v1\"\x10\n\x0eInferenceEmpty\"\x1e\n\rInferenceFlag\x12\r\n\x05value\x18\x01 \x01(\x08\"8\n\x17InferenceServerMetadata\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\"/\n\x0eInferenceModel\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\"\xa9\x01\n\x16InferenceModelMetadata\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08versions\x18\x02 \x03(\t\x12\x10\n\x08platform\x18\x03 \x01(\t\x12-\n\x06inputs\x18\x04 \x03(\x0b\x32\x1d.playfield.v1.InferenceTensor\x12.\n\x07outputs\x18\x05 \x03(\x0b\x32\x1d.playfield.v1.InferenceTensor\"s\n\x0fInferenceTensor\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x64\x61tatype\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\x03\x12\x31\n\x08\x63ontents\x18\x05 \x01(\x0b\x32\x1f.playfield.v1.InferenceContents\"Y\n\x11InferenceContents\x12\x16\n\x0eint64_contents\x18\x03 \x03(\x03\x12\x15\n\ruint_contents\x18\x04 \x03(\r\x12\x15\n\rfp32_contents\x18\x06 \x03(\x02\"c\n\x12InferenceParameter\x12\x14\n\nbool_param\x18\x01 \x01(\x08H\x00\x12\x15\n\x0bint64_param\x18\x02 \x01(\x03H\x00\x12\x16\n\x0cstring_param\x18\x03 \x01(\tH\x00\x42\x08\n\x06\x63hoice\"#\n\x13InferenceOutputName\x12\x0c\n\x04name\x18\x01 \x01(\t\"\xe1\x02\n\x10InferenceRequest\x12\x12\n\nmodel_name\x18\x01 \x01(\t\x12\x15\n\rmodel_version\x18\x02 \x01(\t\x12\n\n\x02id\x18\x03 \x01(\t\x12\x42\n\nparameters\x18\x04 \x03(\x0b\x32..playfield.v1.InferenceRequest.ParametersEntry\x12-\n\x06inputs\x18\x05 \x03(\x0b\x32\x1d.playfield.v1.InferenceTensor\x12\x32\n\x07outputs\x18\x06 \x03(\x0b\x32!.playfield.v1.InferenceOutputName\x12\x1a\n\x12raw_input_contents\x18\x07 \x03(\x0c\x1aS\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12/\n\x05value\x18\x02 \x01(\x0b\x32 .playfield.v1.InferenceParameter:\x02\x38\x01\"\xb1\x02\n\x11InferenceResponse\x12\x12\n\nmodel_name\x18\x01 \x01(\t\x12\x15\n\rmodel_version\x18\x02 \x01(\t\x12\n\n\x02id\x18\x03 \x01(\t\x12\x43\n\nparameters\x18\x04 \x03(\x0b\x32/.playfield.v1.InferenceResponse.ParametersEntry\x12.\n\x07outputs\x18\x05 \x03(\x0b\x32\x1d.playfield.v1.InferenceTensor\x12\x1b\n\x13raw_output_contents\x18\x06 \x03(\x0c\x1aS\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12/\n\x05value\x18\x02 \x01(\x0b\x32 .playfield.v1.InferenceParameter:\x02\x38\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!playfield/v1/open_inference.proto\x12\x0cplayfield.v1\"\x10\n\x0eInferenceEmpty\"\x1e\n\rInferenceFlag\x12\r\n\x05value\x18\x01 \x01(\x08\"L\n\x17InferenceServerMetadata\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x12\n\nextensions\x18\x03 \x03(\t\"/\n\x0eInferenceModel\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\"\xa9\x01\n\x16InferenceModelMetadata\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08versions\x18\x02 \x03(\t\x12\x10\n\x08platform\x18\x03 \x01(\t\x12-\n\x06inputs\x18\x04 \x03(\x0b\x32\x1d.playfield.v1.InferenceTensor\x12.\n\x07outputs\x18\x05 \x03(\x0b\x32\x1d.playfield.v1.InferenceTensor\"\x8b\x02\n\x0fInferenceTensor\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x64\x61tatype\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\x03\x12\x41\n\nparameters\x18\x04 \x03(\x0b\x32-.playfield.v1.InferenceTensor.ParametersEntry\x12\x31\n\x08\x63ontents\x18\x05 \x01(\x0b\x32\x1f.playfield.v1.InferenceContents\x1aS\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12/\n\x05value\x18\x02 \x01(\x0b\x32 .playfield.v1.InferenceParameter:\x02\x38\x01\"Y\n\x11InferenceContents\x12\x16\n\x0eint64_contents\x18\x03 \x03(\x03\x12\x15\n\ruint_contents\x18\x04 \x03(\r\x12\x15\n\rfp32_contents\x18\x06 \x03(\x02\"\x93\x01\n\x12InferenceParameter\x12\x14\n\nbool_param\x18\x01 \x01(\x08H\x00\x12\x15\n\x0bint64_param\x18\x02 \x01(\x03H\x00\x12\x16\n\x0cstring_param\x18\x03 \x01(\tH\x00\x12\x16\n\x0c\x64ouble_param\x18\x04 \x01(\x01H\x00\x12\x16\n\x0cuint64_param\x18\x05 \x01(\x04H\x00\x42\x08\n\x06\x63hoice\"\xbf\x01\n\x13InferenceOutputName\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x45\n\nparameters\x18\x02 \x03(\x0b\x32\x31.playfield.v1.InferenceOutputName.ParametersEntry\x1aS\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12/\n\x05value\x18\x02 \x01(\x0b\x32 .playfield.v1.InferenceParameter:\x02\x38\x01\"\xe1\x02\n\x10InferenceRequest\x12\x12\n\nmodel_name\x18\x01 \x01(\t\x12\x15\n\rmodel_version\x18\x02 \x01(\t\x12\n\n\x02id\x18\x03 \x01(\t\x12\x42\n\nparameters\x18\x04 \x03(\x0b\x32..playfield.v1.InferenceRequest.ParametersEntry\x12-\n\x06inputs\x18\x05 \x03(\x0b\x32\x1d.playfield.v1.InferenceTensor\x12\x32\n\x07outputs\x18\x06 \x03(\x0b\x32!.playfield.v1.InferenceOutputName\x12\x1a\n\x12raw_input_contents\x18\x07 \x03(\x0c\x1aS\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12/\n\x05value\x18\x02 \x01(\x0b\x32 .playfield.v1.InferenceParameter:\x02\x38\x01\"\xb1\x02\n\x11InferenceResponse\x12\x12\n\nmodel_name\x18\x01 \x01(\t\x12\x15\n\rmodel_version\x18\x02 \x01(\t\x12\n\n\x02id\x18\x03 \x01(\t\x12\x43\n\nparameters\x18\x04 \x03(\x0b\x32/.playfield.v1.InferenceResponse.ParametersEntry\x12.\n\x07outputs\x18\x05 \x03(\x0b\x32\x1d.playfield.v1.InferenceTensor\x12\x1b\n\x13raw_output_contents\x18\x06 \x03(\x0c\x1aS\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12/\n\x05value\x18\x02 \x01(\x0b\x32 .playfield.v1.InferenceParameter:\x02\x38\x01\"i\n\x17InferenceStreamResponse\x12\x15\n\rerror_message\x18\x01 \x01(\t\x12\x37\n\x0einfer_response\x18\x02 \x01(\x0b\x32\x1f.playfield.v1.InferenceResponse\"M\n\x17InferenceConfigResponse\x12\x32\n\x06\x63onfig\x18\x01 \x01(\x0b\x32\".playfield.v1.InferenceModelConfig\"\xa2\x03\n\x14InferenceModelConfig\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08platform\x18\x02 \x01(\t\x12\x16\n\x0emax_batch_size\x18\x04 \x01(\x05\x12\x31\n\x05input\x18\x05 \x03(\x0b\x32\".playfield.v1.InferenceInputConfig\x12\x33\n\x06output\x18\x06 \x03(\x0b\x32#.playfield.v1.InferenceTensorConfig\x12\x36\n\x10\x64ynamic_batching\x18\x0b \x01(\x0b\x32\x1c.playfield.v1.InferenceEmpty\x12\x46\n\nparameters\x18\x0e \x03(\x0b\x32\x32.playfield.v1.InferenceModelConfig.ParametersEntry\x12\x0f\n\x07\x62\x61\x63kend\x18\x11 \x01(\t\x1aY\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x35\n\x05value\x18\x02 \x01(\x0b\x32&.playfield.v1.InferenceConfigParameter:\x02\x38\x01\"f\n\x14InferenceInputConfig\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x32\n\tdata_type\x18\x02 \x01(\x0e\x32\x1f.playfield.v1.InferenceDataType\x12\x0c\n\x04\x64ims\x18\x04 \x03(\x03\"g\n\x15InferenceTensorConfig\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x32\n\tdata_type\x18\x02 \x01(\x0e\x32\x1f.playfield.v1.InferenceDataType\x12\x0c\n\x04\x64ims\x18\x03 \x03(\x03\"0\n\x18InferenceConfigParameter\x12\x14\n\x0cstring_value\x18\x01 \x01(\t\"?\n\x15InferenceIndexRequest\x12\x17\n\x0frepository_name\x18\x01 \x01(\t\x12\r\n\x05ready\x18\x02 \x01(\x08\"C\n\x0eInferenceIndex\x12\x31\n\x06models\x18\x01 \x03(\x0b\x32!.playfield.v1.InferenceIndexEntry\"S\n\x13InferenceIndexEntry\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\r\n\x05state\x18\x03 \x01(\t\x12\x0e\n\x06reason\x18\x04 \x01(\t\"R\n\x13InferenceStatistics\x12;\n\x0bmodel_stats\x18\x01 \x03(\x0b\x32&.playfield.v1.InferenceModelStatistics\"\xbe\x01\n\x18InferenceModelStatistics\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x16\n\x0elast_inference\x18\x03 \x01(\x04\x12\x17\n\x0finference_count\x18\x04 \x01(\x04\x12\x17\n\x0f\x65xecution_count\x18\x05 \x01(\x04\x12\x39\n\x0finference_stats\x18\x06 \x01(\x0b\x32 .playfield.v1.InferenceDurations\"\xdd\x01\n\x12InferenceDurations\x12\x30\n\x07success\x18\x01 \x01(\x0b\x32\x1f.playfield.v1.InferenceDuration\x12-\n\x04\x66\x61il\x18\x02 \x01(\x0b\x32\x1f.playfield.v1.InferenceDuration\x12.\n\x05queue\x18\x03 \x01(\x0b\x32\x1f.playfield.v1.InferenceDuration\x12\x36\n\rcompute_infer\x18\x05 \x01(\x0b\x32\x1f.playfield.v1.InferenceDuration\".\n\x11InferenceDuration\x12\r\n\x05\x63ount\x18\x01 \x01(\x04\x12\n\n\x02ns\x18\x02 \x01(\x04*\xb2\x01\n\x11InferenceDataType\x12#\n\x1fINFERENCE_DATA_TYPE_UNSPECIFIED\x10\x00\x12\x1c\n\x18INFERENCE_DATA_TYPE_BOOL\x10\x01\x12\x1d\n\x19INFERENCE_DATA_TYPE_UINT8\x10\x02\x12\x1d\n\x19INFERENCE_DATA_TYPE_INT64\x10\t\x12\x1c\n\x18INFERENCE_DATA_TYPE_FP32\x10\x0b\x42M\n\x0cplayfield.v1B\x12OpenInferenceProtoP\x01Z\x18playfield/v1;playfieldv1\xaa\x02\x0cPlayfield.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'playfield.v1.open_inference_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
-  DESCRIPTOR._loaded_options = None
+  _globals['DESCRIPTOR']._loaded_options = None
+  _globals['DESCRIPTOR']._serialized_options = b'\n\014playfield.v1B\022OpenInferenceProtoP\001Z\030playfield/v1;playfieldv1\252\002\014Playfield.V1'
+  _globals['_INFERENCETENSOR_PARAMETERSENTRY']._loaded_options = None
+  _globals['_INFERENCETENSOR_PARAMETERSENTRY']._serialized_options = b'8\001'
+  _globals['_INFERENCEOUTPUTNAME_PARAMETERSENTRY']._loaded_options = None
+  _globals['_INFERENCEOUTPUTNAME_PARAMETERSENTRY']._serialized_options = b'8\001'
   _globals['_INFERENCEREQUEST_PARAMETERSENTRY']._loaded_options = None
   _globals['_INFERENCEREQUEST_PARAMETERSENTRY']._serialized_options = b'8\001'
   _globals['_INFERENCERESPONSE_PARAMETERSENTRY']._loaded_options = None
   _globals['_INFERENCERESPONSE_PARAMETERSENTRY']._serialized_options = b'8\001'
+  _globals['_INFERENCEMODELCONFIG_PARAMETERSENTRY']._loaded_options = None
+  _globals['_INFERENCEMODELCONFIG_PARAMETERSENTRY']._serialized_options = b'8\001'
+  _globals['_INFERENCEDATATYPE']._serialized_start=3404
+  _globals['_INFERENCEDATATYPE']._serialized_end=3582
   _globals['_INFERENCEEMPTY']._serialized_start=51
   _globals['_INFERENCEEMPTY']._serialized_end=67
   _globals['_INFERENCEFLAG']._serialized_start=69
   _globals['_INFERENCEFLAG']._serialized_end=99
   _globals['_INFERENCESERVERMETADATA']._serialized_start=101
-  _globals['_INFERENCESERVERMETADATA']._serialized_end=157
-  _globals['_INFERENCEMODEL']._serialized_start=159
-  _globals['_INFERENCEMODEL']._serialized_end=206
-  _globals['_INFERENCEMODELMETADATA']._serialized_start=209
-  _globals['_INFERENCEMODELMETADATA']._serialized_end=378
-  _globals['_INFERENCETENSOR']._serialized_start=380
-  _globals['_INFERENCETENSOR']._serialized_end=495
-  _globals['_INFERENCECONTENTS']._serialized_start=497
-  _globals['_INFERENCECONTENTS']._serialized_end=586
-  _globals['_INFERENCEPARAMETER']._serialized_start=588
-  _globals['_INFERENCEPARAMETER']._serialized_end=687
-  _globals['_INFERENCEOUTPUTNAME']._serialized_start=689
-  _globals['_INFERENCEOUTPUTNAME']._serialized_end=724
-  _globals['_INFERENCEREQUEST']._serialized_start=727
-  _globals['_INFERENCEREQUEST']._serialized_end=1080
-  _globals['_INFERENCEREQUEST_PARAMETERSENTRY']._serialized_start=997
-  _globals['_INFERENCEREQUEST_PARAMETERSENTRY']._serialized_end=1080
-  _globals['_INFERENCERESPONSE']._serialized_start=1083
-  _globals['_INFERENCERESPONSE']._serialized_end=1388
-  _globals['_INFERENCERESPONSE_PARAMETERSENTRY']._serialized_start=997
-  _globals['_INFERENCERESPONSE_PARAMETERSENTRY']._serialized_end=1080
+  _globals['_INFERENCESERVERMETADATA']._serialized_end=177
+  _globals['_INFERENCEMODEL']._serialized_start=179
+  _globals['_INFERENCEMODEL']._serialized_end=226
+  _globals['_INFERENCEMODELMETADATA']._serialized_start=229
+  _globals['_INFERENCEMODELMETADATA']._serialized_end=398
+  _globals['_INFERENCETENSOR']._serialized_start=401
+  _globals['_INFERENCETENSOR']._serialized_end=668
+  _globals['_INFERENCETENSOR_PARAMETERSENTRY']._serialized_start=585
+  _globals['_INFERENCETENSOR_PARAMETERSENTRY']._serialized_end=668
+  _globals['_INFERENCECONTENTS']._serialized_start=670
+  _globals['_INFERENCECONTENTS']._serialized_end=759
+  _globals['_INFERENCEPARAMETER']._serialized_start=762
+  _globals['_INFERENCEPARAMETER']._serialized_end=909
+  _globals['_INFERENCEOUTPUTNAME']._serialized_start=912
+  _globals['_INFERENCEOUTPUTNAME']._serialized_end=1103
+  _globals['_INFERENCEOUTPUTNAME_PARAMETERSENTRY']._serialized_start=585
+  _globals['_INFERENCEOUTPUTNAME_PARAMETERSENTRY']._serialized_end=668
+  _globals['_INFERENCEREQUEST']._serialized_start=1106
+  _globals['_INFERENCEREQUEST']._serialized_end=1459
+  _globals['_INFERENCEREQUEST_PARAMETERSENTRY']._serialized_start=585
+  _globals['_INFERENCEREQUEST_PARAMETERSENTRY']._serialized_end=668
+  _globals['_INFERENCERESPONSE']._serialized_start=1462
+  _globals['_INFERENCERESPONSE']._serialized_end=1767
+  _globals['_INFERENCERESPONSE_PARAMETERSENTRY']._serialized_start=585
+  _globals['_INFERENCERESPONSE_PARAMETERSENTRY']._serialized_end=668
+  _globals['_INFERENCESTREAMRESPONSE']._serialized_start=1769
+  _globals['_INFERENCESTREAMRESPONSE']._serialized_end=1874
+  _globals['_INFERENCECONFIGRESPONSE']._serialized_start=1876
+  _globals['_INFERENCECONFIGRESPONSE']._serialized_end=1953
+  _globals['_INFERENCEMODELCONFIG']._serialized_start=1956
+  _globals['_INFERENCEMODELCONFIG']._serialized_end=2374
+  _globals['_INFERENCEMODELCONFIG_PARAMETERSENTRY']._serialized_start=2285
+  _globals['_INFERENCEMODELCONFIG_PARAMETERSENTRY']._serialized_end=2374
+  _globals['_INFERENCEINPUTCONFIG']._serialized_start=2376
+  _globals['_INFERENCEINPUTCONFIG']._serialized_end=2478
+  _globals['_INFERENCETENSORCONFIG']._serialized_start=2480
+  _globals['_INFERENCETENSORCONFIG']._serialized_end=2583
+  _globals['_INFERENCECONFIGPARAMETER']._serialized_start=2585
+  _globals['_INFERENCECONFIGPARAMETER']._serialized_end=2633
+  _globals['_INFERENCEINDEXREQUEST']._serialized_start=2635
+  _globals['_INFERENCEINDEXREQUEST']._serialized_end=2698
+  _globals['_INFERENCEINDEX']._serialized_start=2700
+  _globals['_INFERENCEINDEX']._serialized_end=2767
+  _globals['_INFERENCEINDEXENTRY']._serialized_start=2769
+  _globals['_INFERENCEINDEXENTRY']._serialized_end=2852
+  _globals['_INFERENCESTATISTICS']._serialized_start=2854
+  _globals['_INFERENCESTATISTICS']._serialized_end=2936
+  _globals['_INFERENCEMODELSTATISTICS']._serialized_start=2939
+  _globals['_INFERENCEMODELSTATISTICS']._serialized_end=3129
+  _globals['_INFERENCEDURATIONS']._serialized_start=3132
+  _globals['_INFERENCEDURATIONS']._serialized_end=3353
+  _globals['_INFERENCEDURATION']._serialized_start=3355
+  _globals['_INFERENCEDURATION']._serialized_end=3401
 # @@protoc_insertion_point(module_scope)

@@ -6,17 +6,8 @@
 """Generated protocol buffer code."""
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import descriptor_pool as _descriptor_pool
-from google.protobuf import runtime_version as _runtime_version
 from google.protobuf import symbol_database as _symbol_database
 from google.protobuf.internal import builder as _builder
-_runtime_version.ValidateProtobufRuntimeVersion(
-    _runtime_version.Domain.PUBLIC,
-    7,
-    35,
-    1,
-    '',
-    'playfield/v1/policy.proto'
-)
 # @@protoc_insertion_point(imports)
 
 _sym_db = _symbol_database.Default()
@@ -25,33 +16,38 @@ _sym_db = _symbol_database.Default()
 from playfield.v1 import spec_pb2 as playfield_dot_v1_dot_spec__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19playfield/v1/policy.proto\x12\x0cplayfield.v1\x1a\x17playfield/v1/spec.proto\"C\n\x0f\x44\x65scribeRequest\x12\x13\n\x06policy\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x10\n\x08revision\x18\x02 \x01(\tB\t\n\x07_policy\"\x9a\x01\n\x10\x44\x65scribeResponse\x12,\n\x08policies\x18\x01 \x03(\x0b\x32\x1a.playfield.v1.ServedPolicy\x12\x0f\n\x07replica\x18\x02 \x01(\t\x12\x18\n\x10max_observations\x18\x03 \x01(\r\x12-\n\x08\x66inished\x18\x04 \x01(\x0b\x32\x1b.playfield.v1.PolicyVersion\"i\n\x0cServedPolicy\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\t\x12&\n\x04spec\x18\x03 \x01(\x0b\x32\x18.playfield.v1.PolicySpec\x12\x11\n\trevisions\x18\x04 \x03(\t\"\xc2\x01\n\nActRequest\x12*\n\x0cobservations\x18\x01 \x01(\x0b\x32\x14.playfield.v1.Images\x12\x0e\n\x06greedy\x18\x02 \x01(\x08\x12\r\n\x05seeds\x18\x03 \x03(\x06\x12\x0e\n\x06policy\x18\x04 \x01(\t\x12\x10\n\x08revision\x18\x05 \x01(\t\x12\x30\n\x0bmin_version\x18\x06 \x01(\x0b\x32\x1b.playfield.v1.PolicyVersion\x12\x15\n\rreturn_logits\x18\x07 \x01(\x08\"\xb2\x01\n\x0b\x41\x63tResponse\x12\x0f\n\x07\x61\x63tions\x18\x01 \x03(\r\x12\x11\n\tlog_probs\x18\x02 \x03(\x02\x12\x0e\n\x06values\x18\x03 \x03(\x02\x12\x0e\n\x06logits\x18\x04 \x03(\x02\x12,\n\x07version\x18\x05 \x01(\x0b\x32\x1b.playfield.v1.PolicyVersion\x12\x0e\n\x06policy\x18\x06 \x01(\t\x12\x10\n\x08revision\x18\x07 \x01(\t\x12\x0f\n\x07replica\x18\x08 \x01(\t\"\xb3\x01\n\x06Screen\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12)\n\x06\x66ormat\x18\x02 \x01(\x0e\x32\x19.playfield.v1.PixelFormat\x12\r\n\x05width\x18\x03 \x01(\r\x12\x0e\n\x06height\x18\x04 \x01(\r\x12\x0e\n\x06stride\x18\x05 \x01(\r\x12\x11\n\tbottom_up\x18\x06 \x01(\x08\x12.\n\x0b\x63ompression\x18\x07 \x01(\x0e\x32\x19.playfield.v1.Compression\"e\n\x0e\x45\x61rlierScreens\x12$\n\x06screen\x18\x01 \x01(\x0b\x32\x14.playfield.v1.Screen\x12-\n\x0fprevious_screen\x18\x02 \x01(\x0b\x32\x14.playfield.v1.Screen\"\x93\x03\n\x0bPlayRequest\x12$\n\x06screen\x18\x01 \x01(\x0b\x32\x14.playfield.v1.Screen\x12-\n\x0fprevious_screen\x18\x02 \x01(\x0b\x32\x14.playfield.v1.Screen\x12\x10\n\x08new_game\x18\x03 \x01(\x08\x12-\n\x07history\x18\x04 \x03(\x0b\x32\x1c.playfield.v1.EarlierScreens\x12\x0c\n\x04game\x18\x05 \x01(\t\x12\x0e\n\x06policy\x18\x06 \x01(\t\x12\x10\n\x08revision\x18\x07 \x01(\t\x12\x0e\n\x06greedy\x18\x08 \x01(\x08\x12\x11\n\x04seed\x18\t \x01(\x06H\x00\x88\x01\x01\x12\x1c\n\x14return_probabilities\x18\n \x01(\x08\x12\x1a\n\x12return_observation\x18\x0b \x01(\x08\x12\x13\n\x06reward\x18\x0c \x01(\x01H\x01\x88\x01\x01\x12\x11\n\tlife_lost\x18\r \x01(\x08\x12\x12\n\nterminated\x18\x0e \x01(\x08\x12\x11\n\ttruncated\x18\x0f \x01(\x08\x42\x07\n\x05_seedB\t\n\x07_reward\"\xab\x02\n\x0cPlayResponse\x12\r\n\x05index\x18\x01 \x01(\r\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x10\n\x08\x61le_code\x18\x03 \x01(\x05\x12\x0e\n\x06repeat\x18\x04 \x01(\r\x12\r\n\x05value\x18\x05 \x01(\x02\x12\x15\n\rprobabilities\x18\x06 \x03(\x02\x12)\n\x0bobservation\x18\x07 \x01(\x0b\x32\x14.playfield.v1.Images\x12\x0f\n\x07history\x18\x08 \x01(\r\x12\x19\n\x11training_finished\x18\t \x01(\x08\x12,\n\x07version\x18\n \x01(\x0b\x32\x1b.playfield.v1.PolicyVersion\x12\x0e\n\x06policy\x18\x0b \x01(\t\x12\x10\n\x08revision\x18\x0c \x01(\t\x12\x0f\n\x07replica\x18\r \x01(\t*\xb2\x01\n\x0bPixelFormat\x12\x1c\n\x18PIXEL_FORMAT_UNSPECIFIED\x10\x00\x12\x14\n\x10PIXEL_FORMAT_RGB\x10\x01\x12\x14\n\x10PIXEL_FORMAT_BGR\x10\x02\x12\x15\n\x11PIXEL_FORMAT_RGBA\x10\x03\x12\x15\n\x11PIXEL_FORMAT_BGRA\x10\x04\x12\x15\n\x11PIXEL_FORMAT_GREY\x10\x05\x12\x14\n\x10PIXEL_FORMAT_PNG\x10\x06\x32\xe2\x02\n\rPolicyService\x12I\n\x08\x44\x65scribe\x12\x1d.playfield.v1.DescribeRequest\x1a\x1e.playfield.v1.DescribeResponse\x12:\n\x03\x41\x63t\x12\x18.playfield.v1.ActRequest\x1a\x19.playfield.v1.ActResponse\x12\x44\n\tActStream\x12\x18.playfield.v1.ActRequest\x1a\x19.playfield.v1.ActResponse(\x01\x30\x01\x12\x41\n\x04Play\x12\x19.playfield.v1.PlayRequest\x1a\x1a.playfield.v1.PlayResponse(\x01\x30\x01\x12\x41\n\x08PlayOnce\x12\x19.playfield.v1.PlayRequest\x1a\x1a.playfield.v1.PlayResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19playfield/v1/policy.proto\x12\x0cplayfield.v1\x1a\x17playfield/v1/spec.proto\"C\n\x0f\x44\x65scribeRequest\x12\x13\n\x06policy\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x10\n\x08revision\x18\x02 \x01(\tB\t\n\x07_policy\"\x9a\x01\n\x10\x44\x65scribeResponse\x12,\n\x08policies\x18\x01 \x03(\x0b\x32\x1a.playfield.v1.ServedPolicy\x12\x0f\n\x07replica\x18\x02 \x01(\t\x12\x18\n\x10max_observations\x18\x03 \x01(\r\x12-\n\x08\x66inished\x18\x04 \x01(\x0b\x32\x1b.playfield.v1.PolicyVersion\"\xe3\x01\n\x0cServedPolicy\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\t\x12&\n\x04spec\x18\x03 \x01(\x0b\x32\x18.playfield.v1.PolicySpec\x12\x11\n\trevisions\x18\x04 \x03(\t\x12\x36\n\x06shares\x18\x05 \x03(\x0b\x32&.playfield.v1.ServedPolicy.SharesEntry\x12\x11\n\tprecision\x18\x06 \x01(\t\x1a-\n\x0bSharesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\xc2\x01\n\nActRequest\x12*\n\x0cobservations\x18\x01 \x01(\x0b\x32\x14.playfield.v1.Images\x12\x0e\n\x06greedy\x18\x02 \x01(\x08\x12\r\n\x05seeds\x18\x03 \x03(\x06\x12\x0e\n\x06policy\x18\x04 \x01(\t\x12\x10\n\x08revision\x18\x05 \x01(\t\x12\x30\n\x0bmin_version\x18\x06 \x01(\x0b\x32\x1b.playfield.v1.PolicyVersion\x12\x15\n\rreturn_logits\x18\x07 \x01(\x08\"\xb2\x01\n\x0b\x41\x63tResponse\x12\x0f\n\x07\x61\x63tions\x18\x01 \x03(\r\x12\x11\n\tlog_probs\x18\x02 \x03(\x02\x12\x0e\n\x06values\x18\x03 \x03(\x02\x12\x0e\n\x06logits\x18\x04 \x03(\x02\x12,\n\x07version\x18\x05 \x01(\x0b\x32\x1b.playfield.v1.PolicyVersion\x12\x0e\n\x06policy\x18\x06 \x01(\t\x12\x10\n\x08revision\x18\x07 \x01(\t\x12\x0f\n\x07replica\x18\x08 \x01(\t\"\xb3\x01\n\x06Screen\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12)\n\x06\x66ormat\x18\x02 \x01(\x0e\x32\x19.playfield.v1.PixelFormat\x12\r\n\x05width\x18\x03 \x01(\r\x12\x0e\n\x06height\x18\x04 \x01(\r\x12\x0e\n\x06stride\x18\x05 \x01(\r\x12\x11\n\tbottom_up\x18\x06 \x01(\x08\x12.\n\x0b\x63ompression\x18\x07 \x01(\x0e\x32\x19.playfield.v1.Compression\"e\n\x0e\x45\x61rlierScreens\x12$\n\x06screen\x18\x01 \x01(\x0b\x32\x14.playfield.v1.Screen\x12-\n\x0fprevious_screen\x18\x02 \x01(\x0b\x32\x14.playfield.v1.Screen\"\xaa\x03\n\x0bPlayRequest\x12$\n\x06screen\x18\x01 \x01(\x0b\x32\x14.playfield.v1.Screen\x12-\n\x0fprevious_screen\x18\x02 \x01(\x0b\x32\x14.playfield.v1.Screen\x12\x10\n\x08new_game\x18\x03 \x01(\x08\x12-\n\x07history\x18\x04 \x03(\x0b\x32\x1c.playfield.v1.EarlierScreens\x12\x15\n\rgame_revision\x18\x1e \x01(\t\x12\x0c\n\x04game\x18\x05 \x01(\t\x12\x0e\n\x06policy\x18\x06 \x01(\t\x12\x10\n\x08revision\x18\x07 \x01(\t\x12\x0e\n\x06greedy\x18\x08 \x01(\x08\x12\x11\n\x04seed\x18\t \x01(\x06H\x00\x88\x01\x01\x12\x1c\n\x14return_probabilities\x18\n \x01(\x08\x12\x1a\n\x12return_observation\x18\x0b \x01(\x08\x12\x13\n\x06reward\x18\x0c \x01(\x01H\x01\x88\x01\x01\x12\x11\n\tlife_lost\x18\r \x01(\x08\x12\x12\n\nterminated\x18\x0e \x01(\x08\x12\x11\n\ttruncated\x18\x0f \x01(\x08\x42\x07\n\x05_seedB\t\n\x07_reward\"\xab\x02\n\x0cPlayResponse\x12\r\n\x05index\x18\x01 \x01(\r\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x10\n\x08\x61le_code\x18\x03 \x01(\x05\x12\x0e\n\x06repeat\x18\x04 \x01(\r\x12\r\n\x05value\x18\x05 \x01(\x02\x12\x15\n\rprobabilities\x18\x06 \x03(\x02\x12)\n\x0bobservation\x18\x07 \x01(\x0b\x32\x14.playfield.v1.Images\x12\x0f\n\x07history\x18\x08 \x01(\r\x12\x19\n\x11training_finished\x18\t \x01(\x08\x12,\n\x07version\x18\n \x01(\x0b\x32\x1b.playfield.v1.PolicyVersion\x12\x0e\n\x06policy\x18\x0b \x01(\t\x12\x10\n\x08revision\x18\x0c \x01(\t\x12\x0f\n\x07replica\x18\r \x01(\t*\xb2\x01\n\x0bPixelFormat\x12\x1c\n\x18PIXEL_FORMAT_UNSPECIFIED\x10\x00\x12\x14\n\x10PIXEL_FORMAT_RGB\x10\x01\x12\x14\n\x10PIXEL_FORMAT_BGR\x10\x02\x12\x15\n\x11PIXEL_FORMAT_RGBA\x10\x03\x12\x15\n\x11PIXEL_FORMAT_BGRA\x10\x04\x12\x15\n\x11PIXEL_FORMAT_GREY\x10\x05\x12\x14\n\x10PIXEL_FORMAT_PNG\x10\x06\x32\xe2\x02\n\rPolicyService\x12I\n\x08\x44\x65scribe\x12\x1d.playfield.v1.DescribeRequest\x1a\x1e.playfield.v1.DescribeResponse\x12:\n\x03\x41\x63t\x12\x18.playfield.v1.ActRequest\x1a\x19.playfield.v1.ActResponse\x12\x44\n\tActStream\x12\x18.playfield.v1.ActRequest\x1a\x19.playfield.v1.ActResponse(\x01\x30\x01\x12\x41\n\x04Play\x12\x19.playfield.v1.PlayRequest\x1a\x1a.playfield.v1.PlayResponse(\x01\x30\x01\x12\x41\n\x08PlayOnce\x12\x19.playfield.v1.PlayRequest\x1a\x1a.playfield.v1.PlayResponseBF\n\x0cplayfield.v1B\x0bPolicyProtoP\x01Z\x18playfield/v1;playfieldv1\xaa\x02\x0cPlayfield.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'playfield.v1.policy_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
-  DESCRIPTOR._loaded_options = None
-  _globals['_PIXELFORMAT']._serialized_start=1773
-  _globals['_PIXELFORMAT']._serialized_end=1951
+  _globals['DESCRIPTOR']._loaded_options = None
+  _globals['DESCRIPTOR']._serialized_options = b'\n\014playfield.v1B\013PolicyProtoP\001Z\030playfield/v1;playfieldv1\252\002\014Playfield.V1'
+  _globals['_SERVEDPOLICY_SHARESENTRY']._loaded_options = None
+  _globals['_SERVEDPOLICY_SHARESENTRY']._serialized_options = b'8\001'
+  _globals['_PIXELFORMAT']._serialized_start=1919
+  _globals['_PIXELFORMAT']._serialized_end=2097
   _globals['_DESCRIBEREQUEST']._serialized_start=68
   _globals['_DESCRIBEREQUEST']._serialized_end=135
   _globals['_DESCRIBERESPONSE']._serialized_start=138
   _globals['_DESCRIBERESPONSE']._serialized_end=292
-  _globals['_SERVEDPOLICY']._serialized_start=294
-  _globals['_SERVEDPOLICY']._serialized_end=399
-  _globals['_ACTREQUEST']._serialized_start=402
-  _globals['_ACTREQUEST']._serialized_end=596
-  _globals['_ACTRESPONSE']._serialized_start=599
-  _globals['_ACTRESPONSE']._serialized_end=777
-  _globals['_SCREEN']._serialized_start=780
-  _globals['_SCREEN']._serialized_end=959
-  _globals['_EARLIERSCREENS']._serialized_start=961
-  _globals['_EARLIERSCREENS']._serialized_end=1062
-  _globals['_PLAYREQUEST']._serialized_start=1065
-  _globals['_PLAYREQUEST']._serialized_end=1468
-  _globals['_PLAYRESPONSE']._serialized_start=1471
-  _globals['_PLAYRESPONSE']._serialized_end=1770
-  _globals['_POLICYSERVICE']._serialized_start=1954
-  _globals['_POLICYSERVICE']._serialized_end=2308
+  _globals['_SERVEDPOLICY']._serialized_start=295
+  _globals['_SERVEDPOLICY']._serialized_end=522
+  _globals['_SERVEDPOLICY_SHARESENTRY']._serialized_start=477
+  _globals['_SERVEDPOLICY_SHARESENTRY']._serialized_end=522
+  _globals['_ACTREQUEST']._serialized_start=525
+  _globals['_ACTREQUEST']._serialized_end=719
+  _globals['_ACTRESPONSE']._serialized_start=722
+  _globals['_ACTRESPONSE']._serialized_end=900
+  _globals['_SCREEN']._serialized_start=903
+  _globals['_SCREEN']._serialized_end=1082
+  _globals['_EARLIERSCREENS']._serialized_start=1084
+  _globals['_EARLIERSCREENS']._serialized_end=1185
+  _globals['_PLAYREQUEST']._serialized_start=1188
+  _globals['_PLAYREQUEST']._serialized_end=1614
+  _globals['_PLAYRESPONSE']._serialized_start=1617
+  _globals['_PLAYRESPONSE']._serialized_end=1916
+  _globals['_POLICYSERVICE']._serialized_start=2100
+  _globals['_POLICYSERVICE']._serialized_end=2454
 # @@protoc_insertion_point(module_scope)

@@ -111,18 +111,46 @@ Global___DescribeResponse: _TypeAlias = DescribeResponse  # noqa: Y015
 class ServedPolicy(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class SharesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
     SPEC_FIELD_NUMBER: _builtins.int
     REVISIONS_FIELD_NUMBER: _builtins.int
+    SHARES_FIELD_NUMBER: _builtins.int
+    PRECISION_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     revision: _builtins.str
-    """The revision asked about, or else the one that answers when a call pins none, and its spec."""
+    """The revision asked about, or else the one that answers most calls that pin none, and its spec."""
+    precision: _builtins.str
+    """Of `revision`: "float32" or "int8"."""
     @_builtins.property
     def spec(self) -> _spec_pb2.PolicySpec: ...
     @_builtins.property
     def revisions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Every revision that a call may pin, oldest first."""
+
+    @_builtins.property
+    def shares(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """By revision, the fraction of new games, and of calls that pin none, that it gets."""
 
     def __init__(
         self,
@@ -131,10 +159,12 @@ class ServedPolicy(_message.Message):
         revision: _builtins.str = ...,
         spec: _spec_pb2.PolicySpec | None = ...,
         revisions: _abc.Iterable[_builtins.str] | None = ...,
+        shares: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        precision: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "revision", b"revision", "revisions", b"revisions", "spec", b"spec"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "precision", b"precision", "revision", b"revision", "revisions", b"revisions", "shares", b"shares", "spec", b"spec"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -156,7 +186,7 @@ class ActRequest(_message.Message):
     policy: _builtins.str
     """May be left empty when the server has one policy."""
     revision: _builtins.str
-    """Pins a revision from Describe. Empty means the current one."""
+    """Pins a revision from Describe. Empty means the current one or, where traffic is split, a draw for each call."""
     return_logits: _builtins.bool
     @_builtins.property
     def observations(self) -> _spec_pb2.Images:
@@ -318,6 +348,7 @@ class PlayRequest(_message.Message):
     PREVIOUS_SCREEN_FIELD_NUMBER: _builtins.int
     NEW_GAME_FIELD_NUMBER: _builtins.int
     HISTORY_FIELD_NUMBER: _builtins.int
+    GAME_REVISION_FIELD_NUMBER: _builtins.int
     GAME_FIELD_NUMBER: _builtins.int
     POLICY_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
@@ -331,6 +362,8 @@ class PlayRequest(_message.Message):
     TRUNCATED_FIELD_NUMBER: _builtins.int
     new_game: _builtins.bool
     """`screen` is the first of a game."""
+    game_revision: _builtins.str
+    """With `history`: the `revision` of this game's last reply. The game then stays on it, unless it has been withdrawn."""
     game: _builtins.str
     """These three hold for the rest of the stream, and may be left out of later requests.
     The game being played, in any spelling. The server picks that game's policy, and refuses to use another's.
@@ -371,6 +404,7 @@ class PlayRequest(_message.Message):
         previous_screen: Global___Screen | None = ...,
         new_game: _builtins.bool = ...,
         history: _abc.Iterable[Global___EarlierScreens] | None = ...,
+        game_revision: _builtins.str = ...,
         game: _builtins.str = ...,
         policy: _builtins.str = ...,
         revision: _builtins.str = ...,
@@ -385,7 +419,7 @@ class PlayRequest(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_reward", b"_reward", "_seed", b"_seed", "previous_screen", b"previous_screen", "reward", b"reward", "screen", b"screen", "seed", b"seed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_reward", b"_reward", "_seed", b"_seed", "game", b"game", "greedy", b"greedy", "history", b"history", "life_lost", b"life_lost", "new_game", b"new_game", "policy", b"policy", "previous_screen", b"previous_screen", "return_observation", b"return_observation", "return_probabilities", b"return_probabilities", "revision", b"revision", "reward", b"reward", "screen", b"screen", "seed", b"seed", "terminated", b"terminated", "truncated", b"truncated"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_reward", b"_reward", "_seed", b"_seed", "game", b"game", "game_revision", b"game_revision", "greedy", b"greedy", "history", b"history", "life_lost", b"life_lost", "new_game", b"new_game", "policy", b"policy", "previous_screen", b"previous_screen", "return_observation", b"return_observation", "return_probabilities", b"return_probabilities", "revision", b"revision", "reward", b"reward", "screen", b"screen", "seed", b"seed", "terminated", b"terminated", "truncated", b"truncated"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__reward: _TypeAlias = _typing.Literal["reward"]  # noqa: Y015
     _WhichOneofArgType__reward: _TypeAlias = _typing.Literal["_reward", b"_reward"]  # noqa: Y015

@@ -49,12 +49,14 @@ class PolicyServiceStub:
     frame stack for as long as the stream lasts. One reply for each request; an error ends the stream.
 
     If the stream ends with any status but INVALID_ARGUMENT, NOT_FOUND, FAILED_PRECONDITION or UNAUTHENTICATED, open
-    another and resend the unanswered request with `history`. The server itself ends a stream, with UNAVAILABLE, when
-    it stops, when the stream is long idle, and when an old stream begins a new game.
+    another and resend the unanswered request with `history` and `game_revision`. The server itself ends a stream, with
+    UNAVAILABLE, when it stops, when the stream is long idle, and when an old stream begins a new game; and with
+    UNAUTHENTICATED when its token is withdrawn.
     buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
     """
     PlayOnce: _grpc.UnaryUnaryMultiCallable[_policy_pb2.PlayRequest, _policy_pb2.PlayResponse]
-    """Play for callers that cannot stream. Stateless: every request brings its `history`. It cannot train.
+    """Play for callers that cannot stream. Stateless: every request brings its `history` and `game_revision`.
+    It cannot train.
     buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
     buf:lint:ignore RPC_REQUEST_STANDARD_NAME
     buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
@@ -81,12 +83,14 @@ class PolicyServiceAsyncStub(PolicyServiceStub):
     frame stack for as long as the stream lasts. One reply for each request; an error ends the stream.
 
     If the stream ends with any status but INVALID_ARGUMENT, NOT_FOUND, FAILED_PRECONDITION or UNAUTHENTICATED, open
-    another and resend the unanswered request with `history`. The server itself ends a stream, with UNAVAILABLE, when
-    it stops, when the stream is long idle, and when an old stream begins a new game.
+    another and resend the unanswered request with `history` and `game_revision`. The server itself ends a stream, with
+    UNAVAILABLE, when it stops, when the stream is long idle, and when an old stream begins a new game; and with
+    UNAUTHENTICATED when its token is withdrawn.
     buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
     """
     PlayOnce: _aio.UnaryUnaryMultiCallable[_policy_pb2.PlayRequest, _policy_pb2.PlayResponse]  # type: ignore[assignment]
-    """Play for callers that cannot stream. Stateless: every request brings its `history`. It cannot train.
+    """Play for callers that cannot stream. Stateless: every request brings its `history` and `game_revision`.
+    It cannot train.
     buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
     buf:lint:ignore RPC_REQUEST_STANDARD_NAME
     buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
@@ -134,8 +138,9 @@ class PolicyServiceServicer(metaclass=_abc_1.ABCMeta):
         frame stack for as long as the stream lasts. One reply for each request; an error ends the stream.
 
         If the stream ends with any status but INVALID_ARGUMENT, NOT_FOUND, FAILED_PRECONDITION or UNAUTHENTICATED, open
-        another and resend the unanswered request with `history`. The server itself ends a stream, with UNAVAILABLE, when
-        it stops, when the stream is long idle, and when an old stream begins a new game.
+        another and resend the unanswered request with `history` and `game_revision`. The server itself ends a stream, with
+        UNAVAILABLE, when it stops, when the stream is long idle, and when an old stream begins a new game; and with
+        UNAUTHENTICATED when its token is withdrawn.
         buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
         """
 
@@ -145,7 +150,8 @@ class PolicyServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _policy_pb2.PlayRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_policy_pb2.PlayResponse, _abc.Awaitable[_policy_pb2.PlayResponse]]:
-        """Play for callers that cannot stream. Stateless: every request brings its `history`. It cannot train.
+        """Play for callers that cannot stream. Stateless: every request brings its `history` and `game_revision`.
+        It cannot train.
         buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
         buf:lint:ignore RPC_REQUEST_STANDARD_NAME
         buf:lint:ignore RPC_RESPONSE_STANDARD_NAME

@@ -1,19 +1,52 @@
 """The Open Inference Protocol, so that stock Triton and KServe clients can call a policy."""
 
+from collections.abc import Collection
 from importlib import metadata
-from typing import Any
+from typing import Any, NamedTuple
 
 import grpc
 import numpy as np
 
 from playfield.data.images import PlainImages
-from playfield.errors import InvalidArgument, PlayfieldError, suggestion
+from playfield.errors import InvalidArgument, NotFound, PlayfieldError, suggestion
+from playfield.rpc.calls import status_text
 from playfield.rpc.listening import Context
+from playfield.rpc.visits import current_visit
 from playfield.v1 import open_inference_pb2 as pb
+from playfield_policy_server.api import triton
+from playfield_policy_server.inference.model import Model
 from playfield_policy_server.replica import Replica
+from playfield_policy_server.usage import Tally
 
+SERVICE = "inference.GRPCInferenceService"
+
+# Triton's stream clients may ask to be told which reply to a request is its last. Here there is only ever one.
+_ASKS_FOR_FINAL, _IS_FINAL = "triton_enable_empty_final_response", "triton_final_response"
 _TYPES = {"logits": "FP32", "value": "FP32", "actions": "INT64"}
 _MOST_LISTED = 8
+
+
+class Method(NamedTuple):
+    name: str
+    answer: Any
+    request: Any
+    reply: Any
+    streams: bool = False
+
+
+def _check_parameters(request: pb.InferenceRequest, known: Collection[str]) -> None:
+    """Whoever sends a parameter expects it to have an effect."""
+    unknown = sorted(request.parameters.keys() - known)
+    if unknown:
+        hint = suggestion(unknown[0], known) or "; the only one is greedy"
+        raise InvalidArgument(f"parameter {unknown[0][:100]!r} is not supported{hint}")
+    for name, value in request.parameters.items():
+        if not value.HasField("bool_param"):
+            raise InvalidArgument(f"parameter {name}: expected a bool, got {value.WhichOneof('choice')}")
+    tensors: list[pb.InferenceTensor | pb.InferenceOutputName] = [*request.inputs, *request.outputs]
+    for tensor in tensors:
+        if tensor.parameters:
+            raise InvalidArgument(f"{tensor.name[:100]}: parameter {min(tensor.parameters)[:100]!r} is not supported")
 
 
 def _observations(request: pb.InferenceRequest) -> PlainImages:
@@ -46,24 +79,26 @@ class OpenInferenceService:
     def __init__(self, replica: Replica) -> None:
         self._replica = replica
 
+    def methods(self) -> list[Method]:
+        return [
+            Method("ServerLive", self.server_live, pb.InferenceEmpty, pb.InferenceFlag),
+            Method("ServerReady", self.server_ready, pb.InferenceEmpty, pb.InferenceFlag),
+            Method("ServerMetadata", self.server_metadata, pb.InferenceEmpty, pb.InferenceServerMetadata),
+            Method("ModelReady", self.model_ready, pb.InferenceModel, pb.InferenceFlag),
+            Method("ModelMetadata", self.model_metadata, pb.InferenceModel, pb.InferenceModelMetadata),
+            Method("ModelConfig", self.model_config, pb.InferenceModel, pb.InferenceConfigResponse),
+            Method("ModelStatistics", self.model_statistics, pb.InferenceModel, pb.InferenceStatistics),
+            Method("RepositoryIndex", self.repository_index, pb.InferenceIndexRequest, pb.InferenceIndex),
+            Method("ModelInfer", self.model_infer, pb.InferenceRequest, pb.InferenceResponse),
+            Method("ModelStreamInfer", self.stream_infer, pb.InferenceRequest, pb.InferenceStreamResponse, True),
+        ]
+
     def handler(self) -> grpc.GenericRpcHandler:
-        methods: dict[str, tuple[Any, Any]] = {
-            "ServerLive": (self.server_live, pb.InferenceEmpty),
-            "ServerReady": (self.server_ready, pb.InferenceEmpty),
-            "ServerMetadata": (self.server_metadata, pb.InferenceEmpty),
-            "ModelReady": (self.model_ready, pb.InferenceModel),
-            "ModelMetadata": (self.model_metadata, pb.InferenceModel),
-            "ModelInfer": (self.model_infer, pb.InferenceRequest),
-        }
-        return grpc.method_handlers_generic_handler(
-            "inference.GRPCInferenceService",
-            {
-                name: grpc.unary_unary_rpc_method_handler(
-                    method, request.FromString, lambda reply: reply.SerializeToString()
-                )
-                for name, (method, request) in methods.items()
-            },
-        )
+        handlers: dict[str, Any] = {}
+        for method in self.methods():
+            make = grpc.stream_stream_rpc_method_handler if method.streams else grpc.unary_unary_rpc_method_handler
+            handlers[method.name] = make(method.answer, method.request.FromString, method.reply.SerializeToString)
+        return grpc.method_handlers_generic_handler(SERVICE, handlers)
 
     async def server_live(self, request: pb.InferenceEmpty, context: Context) -> pb.InferenceFlag:
         return pb.InferenceFlag(value=True)
@@ -72,7 +107,9 @@ class OpenInferenceService:
         return pb.InferenceFlag(value=self._replica.ready)
 
     async def server_metadata(self, request: pb.InferenceEmpty, context: Context) -> pb.InferenceServerMetadata:
-        return pb.InferenceServerMetadata(name="playfield", version=metadata.version("playfield"))
+        return pb.InferenceServerMetadata(
+            name="playfield", version=metadata.version("playfield"), extensions=triton.EXTENSIONS
+        )
 
     async def model_ready(self, request: pb.InferenceModel, context: Context) -> pb.InferenceFlag:
         try:
@@ -82,11 +119,36 @@ class OpenInferenceService:
         return pb.InferenceFlag(value=self._replica.ready)
 
     async def model_metadata(self, request: pb.InferenceModel, context: Context) -> pb.InferenceModelMetadata:
+        return self._describe(await self._replica.store.model(request.name, request.version))
+
+    async def model_config(self, request: pb.InferenceModel, context: Context) -> pb.InferenceConfigResponse:
         model = await self._replica.store.model(request.name, request.version)
+        config = triton.model_config(model, self._describe(model), self._replica.max_observations)
+        return pb.InferenceConfigResponse(config=config)
+
+    async def repository_index(self, request: pb.InferenceIndexRequest, context: Context) -> pb.InferenceIndex:
+        if request.repository_name:
+            raise InvalidArgument("repository_name: expected none, since this server has one repository")
+        return triton.repository_index(self._replica.store, request.ready)
+
+    async def model_statistics(self, request: pb.InferenceModel, context: Context) -> pb.InferenceStatistics:
+        """With no name, of every policy. With no version, of every revision that is served or was lately called."""
+        store, usage = self._replica.store, self._replica.metrics.usage
+        reply = pb.InferenceStatistics()
+        for policy in [store.policy(request.name)] if request.name or request.version else store.policies.values():
+            name = policy.current.name
+            if request.version and request.version not in policy.revisions:
+                raise NotFound(f"{name} has no revision {request.version[:100]!r}")
+            for revision in [request.version] if request.version else policy.revisions:
+                if (tally := usage.peek(name, revision)) or request.version:
+                    reply.model_stats.append(triton.model_statistics(name, revision, tally or Tally()))
+        return reply
+
+    def _describe(self, model: Model) -> pb.InferenceModelMetadata:
         game = model.spec.game
         return pb.InferenceModelMetadata(
             name=model.name,
-            versions=self._replica.store.policy(request.name).revisions,
+            versions=self._replica.store.policy(model.name).revisions,
             platform="onnxruntime_onnx",
             inputs=[pb.InferenceTensor(name="observations", datatype="UINT8", shape=[-1, *game.observation_shape])],
             outputs=[
@@ -100,13 +162,29 @@ class OpenInferenceService:
     async def model_infer(self, request: pb.InferenceRequest, context: Context) -> pb.InferenceResponse:
         return await self._replica.answering(self._infer(request))
 
-    async def _infer(self, request: pb.InferenceRequest) -> pb.InferenceResponse:
-        model = await self._replica.store.model(request.model_name, request.model_version)
+    async def stream_infer(self, requests: object, context: Context) -> None:
+        # Triton's clients do not open a stream again, so one that is in use is never ended for its age.
+        await self._replica.streams.serve(context, self._infer_on_stream, begins_afresh=lambda request: False)
+
+    async def _infer_on_stream(self, request: pb.InferenceRequest) -> pb.InferenceStreamResponse:
+        try:
+            answer = await self._replica.answering(self._infer(request, ("greedy", _ASKS_FOR_FINAL)))
+            reply = pb.InferenceStreamResponse(infer_response=answer)
+        except PlayfieldError as error:
+            if visit := current_visit.get():
+                visit.end(error.status, error.reason)
+            failed = pb.InferenceResponse(id=request.id)
+            reply = pb.InferenceStreamResponse(error_message=status_text(str(error)), infer_response=failed)
+        reply.infer_response.parameters[_IS_FINAL].bool_param = True
+        return reply
+
+    async def _infer(self, request: pb.InferenceRequest, known: Collection[str] = ("greedy",)) -> pb.InferenceResponse:
+        model = await self._replica.store.for_call(request.model_name, request.model_version)
+        self._replica.note(model, 0)
+        _check_parameters(request, known)
         wanted = _wanted(request)
-        greedy = request.parameters.get("greedy")
-        if greedy is not None and not greedy.HasField("bool_param"):
-            raise InvalidArgument(f"parameter greedy: expected a bool, got {greedy.WhichOneof('choice')}")
-        choices = await self._replica.act(model, _observations(request), greedy is not None and greedy.bool_param)
+        greedy = "greedy" in request.parameters and request.parameters["greedy"].bool_param
+        choices = await self._replica.act(model, _observations(request), greedy)
 
         reply = pb.InferenceResponse(model_name=model.name, model_version=model.revision, id=request.id)
         reply.parameters["replica"].string_param = self._replica.name

@@ -60,7 +60,7 @@ class PolicyService(PolicyServiceServicer):
 
     async def _act(self, request: pb.ActRequest) -> pb.ActResponse:
         minimum = Version.from_proto(request.min_version) if request.HasField("min_version") else None
-        model = await self._replica.store.model(request.policy, request.revision, minimum)
+        model = await self._replica.store.for_call(request.policy, request.revision, minimum)
         choices = await self._replica.act(
             model, request.observations, request.greedy, request.seeds, request.return_logits
         )

@@ -1,5 +1,6 @@
 """Static int8 quantisation. Dynamic quantisation would make an answer depend on its batch-mates."""
 
+import json
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,9 +12,10 @@ from onnxruntime import quantization
 
 from playfield.data.images import Pixels
 from playfield.errors import InvalidArgument
+from playfield.spec import METADATA_KEY
 from playfield_policy_server.convert.graphs import producers, prune
 from playfield_policy_server.inference.batcher import MAX_BATCH
-from playfield_policy_server.inference.model import Model, parse_graph
+from playfield_policy_server.inference.model import Model, is_quantized, parse_graph
 from playfield_policy_server.inference.sampling import probabilities
 
 # The heads are smaller than this. They cost nothing in float32, and rounding them would hurt most.
@@ -39,9 +41,18 @@ class _Calibration:
         return next(({"observations": batch} for batch in self._batches), None)
 
 
+def _mark(model: onnx.ModelProto) -> None:
+    """No version may name two sets of weights."""
+    for entry in model.metadata_props:
+        if entry.key == METADATA_KEY:
+            spec = json.loads(entry.value)
+            spec["version"]["run"] += "-int8"
+            entry.value = json.dumps(spec)
+
+
 def quantize(data: bytes, observations: Pixels) -> bytes:
     model = parse_graph(data)
-    if any(node.op_type == "QuantizeLinear" for node in model.graph.node):
+    if is_quantized(model):
         raise InvalidArgument("this policy is already quantised")
     sizes = {tensor.name: int(np.prod(tensor.dims)) for tensor in model.graph.initializer}
     for index, node in enumerate(model.graph.node):
@@ -78,6 +89,7 @@ def quantize(data: bytes, observations: Pixels) -> bytes:
         if maker and maker.input[0] in pixels:
             node.input[0] = "observations"
     prune(model)
+    _mark(model)
     return model.SerializeToString()
 
 

@@ -19,6 +19,7 @@ from playfield_policy_server.inference.fairness import Backlog, Turns
 from playfield_policy_server.inference.model import MAX_BATCH, Floats, Model
 from playfield_policy_server.inference.sampling import choose
 from playfield_policy_server.metrics import Metrics
+from playfield_policy_server.usage import Tally
 
 __all__ = ["MAX_BATCH", "Batcher", "Choices"]
 
@@ -48,6 +49,7 @@ class _Call:
     draws: NDArray[np.float64]
     answer: asyncio.Future[Choices]
     queued_at: float
+    tally: Tally
     taken: int = 0
     missing: int = 0
     parts: dict[int, Choices] = field(default_factory=dict)
@@ -110,7 +112,8 @@ class Batcher:
     async def act(self, model: Model, observations: Pixels, draws: NDArray[np.float64]) -> Choices:
         """If this is cancelled, as gRPC does at a call's deadline, the rows not yet run never are."""
         count, party = len(observations), current_party()
-        call = _Call(model, party, observations, draws, self._loop.create_future(), time.perf_counter(), missing=count)
+        answer, tally = self._loop.create_future(), self._metrics.usage.of(model.name, model.revision)
+        call = _Call(model, party, observations, draws, answer, time.perf_counter(), tally, missing=count)
         self._queue.add(party, call)
         self._waiting[_kind(count)].add(party, count)
         self._schedule()
@@ -236,7 +239,9 @@ class Batcher:
                 other_models.append(call)
                 continue
             if not call.taken:
-                self._metrics.queue_seconds.observe(time.perf_counter() - call.queued_at)
+                waited = time.perf_counter() - call.queued_at
+                self._metrics.queue_seconds.observe(waited)
+                call.tally.queue_seconds += waited
             rows = min(room, len(call.observations) - call.taken)
             pieces.append(self._take(call, rows))
             room -= rows
@@ -265,7 +270,10 @@ class Batcher:
                 actions, log_probs = choose(logits, draws)
         except Exception as error:
             return error
-        self._metrics.compute_seconds.observe(time.perf_counter() - began)
+        seconds, tally = time.perf_counter() - began, pieces[0].call.tally
+        tally.batches += 1
+        tally.compute_seconds += seconds * len(pieces)
+        self._metrics.compute_seconds.observe(seconds)
         self._metrics.batch_size.observe(len(actions))
         return Choices(actions, log_probs, values, logits)
 

@@ -25,6 +25,7 @@ MAX_BATCH = 16
 """Larger batches fall out of the CPU's cache and run slower."""
 
 _QUICK_SECONDS = 0.1
+_INTEGER_OPERATORS = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
 
 
 @dataclass(eq=False)
@@ -35,6 +36,7 @@ class Model:
     session: onnxruntime.InferenceSession
     quick: bool = True
     """No batch that was tried took long, and no observation can make one take longer."""
+    precision: str = "float32"
     _options: onnxruntime.RunOptions = field(default_factory=onnxruntime.RunOptions)
 
     @functools.cached_property
@@ -96,6 +98,10 @@ def parse_graph(data: bytes) -> onnx.ModelProto:
         if np.isnan(np.frombuffer(floats, np.float32, len(floats) // 4)).any():
             raise InvalidArgument(f"its tensor {tensor.name[:100]!r} holds NaN")
     return graph
+
+
+def is_quantized(graph: onnx.ModelProto) -> bool:
+    return any(node.op_type in _INTEGER_OPERATORS for node in graph.graph.node)
 
 
 def _spec_of(graph: onnx.ModelProto) -> PolicySpec:
@@ -167,9 +173,10 @@ def load_model(data: bytes, name: str = "", revision: str = "") -> Model:
     """Raises InvalidArgument unless the file keeps every promise of the format. The trial runs also warm it."""
     graph = parse_graph(data)
     spec, steady = _spec_of(graph), is_steady(graph)
+    precision = "int8" if is_quantized(graph) else "float32"
     del graph
     session = open_session(data, bounded=not steady)
-    model = Model(name or presentable(spec.game.name), revision or str(spec.version), spec, session, steady)
+    model = Model(name or presentable(spec.game.name), revision or str(spec.version), spec, session, steady, precision)
     try_batch(model, np.zeros((1, *spec.game.observation_shape), np.uint8))
     try_batch(model, noise(spec, 2))
     return model

@@ -31,6 +31,8 @@ class Session:
         self._recorder: Recorder | None = None
         self._names = {"game": "", "policy": "", "revision": ""}
         self._first = True
+        self._playing: tuple[str, str] | None = None
+        """The policy and revision of the game in progress."""
         self._observation: Pixels | None = None
         self._last: Decision | None = None
         """Kept only in a game that began on this stream. No other has a known score, so no other is trained on."""
@@ -78,7 +80,7 @@ class Session:
             replica=self._replica.name,
         )
         if ends:
-            self._observation = self._last = None
+            self._observation = self._last = self._playing = None
             return reply
         draws = make_draws(1, request.greedy, [request.seed] if request.HasField("seed") else ())
         choices = await batcher.act(model, observation[None], draws)
@@ -121,10 +123,30 @@ class Session:
             if not fitting:
                 raise PlayfieldError(f"no policy here plays {game[:100]!r}; this server has {store.names}")
             policy = fitting[0] if len(fitting) == 1 else ""
-        model = await store.model(policy, names["revision"])
+        begins = request.new_game or (self._first and not (request.history or request.game_revision))
+        kept = "" if begins else self._kept_revision(policy, request)
+        if names["revision"]:
+            model = await store.model(policy, names["revision"])
+        else:
+            model = store.for_new_game(policy) if begins else await store.for_game_on(policy, kept)
         if game and not same_game(game, model.spec.game.name):
             raise PlayfieldError(f"this harness plays {game!r}, but policy {model.name} plays {model.spec.game.name}")
+        self._playing = model.name, model.revision
+        self._count(model, begins, kept)
         return model
+
+    def _kept_revision(self, policy: str, request: pb.PlayRequest) -> str:
+        if not self._playing:
+            return request.game_revision
+        name, revision = self._playing
+        return revision if policy in ("", name) else ""
+
+    def _count(self, model: Model, begins: bool, kept: str) -> None:
+        usage = self._replica.metrics.usage
+        if begins:
+            usage.of(model.name, model.revision).games += 1
+        elif kept not in ("", model.revision) and not usage.following:
+            usage.of(model.name, model.revision).moved_games += 1
 
     async def _observe(self, request: pb.PlayRequest, game: GameSpec) -> Pixels:
         before = None if request.new_game else self._observation

@@ -3,7 +3,7 @@
 FILE.onnx                    one policy, named FILE
 RUN_DIR                      its policy.onnx, named after the folder
 DIR/NAME.onnx                a policy for each file
-DIR/NAME/REVISION.onnx       revisions in natural order; DIR/NAME/current may name the one to serve
+DIR/NAME/REVISION.onnx       revisions in natural order; DIR/NAME/current may say which to serve
 DIR/NAME/REVISION/model.onnx the same, as Triton lays it out
 """
 
@@ -11,10 +11,12 @@ import contextlib
 import os
 import re
 import stat
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
 from playfield.errors import InvalidArgument, printable
+from playfield_policy_server.sources.choice import Choice, parse_choice
 
 _RUN_POLICY, _RUN_CONFIG, _CHOICE = "policy.onnx", "config.toml", "current"
 _CHOICE_BYTES = 1024
@@ -40,8 +42,8 @@ class File(NamedTuple):
 class Entry(NamedTuple):
     files: dict[str, File]
     """By revision, oldest first. A file with no revision in its name is under ""."""
-    chosen: str | None = None
-    """What the file `current` says, if there is one."""
+    choice: Choice = Choice()
+    """What the file `current` says."""
 
 
 def presentable(name: str) -> str:
@@ -91,15 +93,15 @@ class _Folder:
         nested = {name: File.at(f"{path}/model.onnx") for name, path in self.folders.items()}
         return self.files | {name: file for name, file in nested.items() if file.stamp}
 
-    def choice(self) -> str | None:
-        """One that cannot be read names no revision, which changes nothing."""
+    def choice(self, revisions: Collection[str]) -> Choice:
         if _CHOICE not in self.names:
-            return None
+            return Choice()
         try:
             text = read_regular(f"{self.path}/{_CHOICE}", _CHOICE_BYTES).decode("utf-8-sig", "replace")
         except (OSError, InvalidArgument):
-            return "(unreadable)"
-        return presentable(text.strip().removesuffix(".onnx"))
+            return Choice("", problem=f"it must be a file of up to {_CHOICE_BYTES} bytes that this server can read")
+        lines = (presentable(line.replace("\t", " ").strip()) for line in text.split("\n"))
+        return parse_choice("\n".join(lines), revisions)
 
     def entry(self) -> Entry:
         files = self.revisions()
@@ -108,7 +110,7 @@ class _Folder:
             return Entry({"": self.files["policy"]})
         # Beside revisions, a policy.onnx is a stray: it can be pinned, but is not the newest.
         order = sorted(files, key=lambda revision: (revision != "policy", natural(revision)))
-        return Entry({revision: files[revision] for revision in order}, self.choice())
+        return Entry({revision: files[revision] for revision in order}, self.choice(files))
 
     def is_one_policy(self) -> bool | None:
         """None while it holds nothing to tell by."""

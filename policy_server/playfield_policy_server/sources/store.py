@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import itertools
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from playfield.spec import Version
 from playfield.v1.policy_pb2 import ServedPolicy
 from playfield_policy_server.inference.model import Model
 from playfield_policy_server.metrics import Metrics
+from playfield_policy_server.sources.splitting import Dealer
 
 _CATCH_UP_SECONDS = 0.5
 _NAMES_IN_A_MESSAGE = 20
@@ -27,6 +29,21 @@ class Policy:
     """Oldest first."""
     pin: Callable[[str], Awaitable[Model | None]] | None = field(default=None, compare=False)
     """Gives None for a revision that does not exist."""
+    canaries: Mapping[Model, float] = field(default_factory=dict)
+    """The fraction of the traffic that each takes from `current`."""
+    refused: Sequence[str] = ()
+
+    @functools.cached_property
+    def serving(self) -> dict[str, Model]:
+        return {model.revision: model for model in (*self.canaries, self.current)}
+
+    @functools.cached_property
+    def shares(self) -> dict[str, float]:
+        others = {model.revision: share for model, share in self.canaries.items() if model is not self.current}
+        return {self.current.revision: 1 - sum(others.values()), **others}
+
+    async def find(self, revision: str) -> Model | None:
+        return self.serving.get(revision) or (await self.pin(revision) if self.pin else None)
 
     @functools.cached_property
     def revisions(self) -> list[str]:
@@ -37,8 +54,14 @@ class Policy:
         return self.describe(self.current)
 
     def describe(self, model: Model) -> ServedPolicy:
-        spec = model.spec.to_proto()
-        return ServedPolicy(name=model.name, revision=model.revision, spec=spec, revisions=self.revisions)
+        return ServedPolicy(
+            name=model.name,
+            revision=model.revision,
+            spec=model.spec.to_proto(),
+            revisions=self.revisions,
+            shares=self.shares,
+            precision=model.precision,
+        )
 
 
 class Refusal(NamedTuple):
@@ -60,9 +83,12 @@ class Store:
         self._changed = asyncio.Event()
         self._by_game: dict[str, list[str]] = {}
         self._refusal: Refusal | None = None
+        self._dealers: defaultdict[tuple[str, str], Dealer] = defaultdict(Dealer)
 
     def replace(self, policies: Mapping[str, Policy]) -> None:
-        self._metrics.show_policies(policy.current for policy in policies.values())
+        self._metrics.show_policies(
+            {policy.serving[key]: share for policy in policies.values() for key, share in policy.shares.items()}
+        )
         self.policies, self._by_game = policies, {}
         self._refusal = self.finished = None
         for name, policy in policies.items():
@@ -111,10 +137,34 @@ class Store:
         policy = self.policy(name)
         if revision in ("", policy.current.revision):
             return policy.current
-        if policy.pin and (model := await policy.pin(revision)):
+        if model := await policy.find(revision):
             return model
         newest = ", ".join(policy.revisions[-_NAMES_IN_A_MESSAGE:])
         raise NotFound(f"{policy.current.name} has no revision {revision[:100]!r}; it has {newest}")
+
+    async def for_call(self, name: str, revision: str = "", minimum: Version | None = None) -> Model:
+        """As `model`, but a call that asks for nothing in particular may be dealt to a canary."""
+        if revision or minimum:
+            return await self.model(name, revision, minimum)
+        return self._deal(self.policy(name), "calls")
+
+    def for_new_game(self, name: str) -> Model:
+        return self._deal(self.policy(name), "games")
+
+    async def for_game_on(self, name: str, revision: str) -> Model:
+        """The revision that a game began with or, if that has been withdrawn or refused, the current one."""
+        try:
+            kept = await self.policy(name).find(revision) if revision else None
+        except Unavailable:
+            raise
+        except PlayfieldError:
+            kept = None
+        return kept or self.policy(name).current
+
+    def _deal(self, policy: Policy, what: str) -> Model:
+        if not policy.canaries:
+            return policy.current
+        return self._dealers[policy.current.name, what].deal(policy.canaries, policy.current)
 
     async def _catch_up(self, name: str, minimum: Version) -> None:
         try:

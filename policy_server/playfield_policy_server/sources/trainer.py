@@ -34,7 +34,7 @@ class TrainerSource:
         self._loads = Lane(1, "loading")
         self._patience = _SILENCE_SECONDS
 
-    async def start(self) -> None:
+    async def start(self, deployed: bool = False) -> None:
         """Services start in any order, so the trainer need not be there yet."""
 
     def close(self) -> None:
