@@ -2,16 +2,17 @@
 
 import asyncio
 import contextlib
+import functools
 import math
 import os
 import signal
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from playfield.cores import usable_cores
 from playfield.errors import InvalidArgument
 from playfield.rpc.security import ClientSecurity, ServerSecurity
-from playfield.settings import build, read_toml
+from playfield.settings import build, read_toml, settings_of
 from playfield.staying import Staying
 from playfield.supervisor import CRASHED, STARTED_VARIABLE
 from playfield.watchdog import Stalls, watchdog
@@ -21,7 +22,11 @@ from playfield_cli.process import exit_within, keep_freed_memory, on_stop, run_s
 from playfield_cli.settings import TrainerListen
 from playfield_env_client.settings import EnvSettings
 from playfield_lab.extras import require_extra
+from playfield_policy_server.web.settings import WebSettings
 from playfield_trainer.config.resolve import GROUPS
+
+if TYPE_CHECKING:
+    from playfield_policy_server.server import Door
 
 # ale-py emulates on threads of its own. An env written in Python needs a process for each core.
 _CORES_A_PROCESS = 4
@@ -77,9 +82,19 @@ def trainer(values: Mapping[str, Any]) -> int:
     return 0 if finished else stopped_status()
 
 
+def _doors(values: Mapping[str, Any]) -> "list[Door]":
+    if "web" not in values:
+        return []
+    from playfield_policy_server.web.door import web_door
+
+    return [functools.partial(web_door, build(WebSettings, values))]
+
+
 def serve(values: Mapping[str, Any]) -> None:
     if ("path" in values) == ("trainer" in values):
         raise InvalidArgument("serve needs either a policy file or directory, or --trainer HOST:PORT")
+    if "web" not in values and (unused := values.keys() & settings_of(WebSettings).keys()):
+        raise InvalidArgument(f"{min(unused)} is not used without --web; leave it out")
     keep_freed_memory(32)
     if "path" in values:
         from playfield_policy_server.sources.trials import start_early
@@ -90,8 +105,8 @@ def serve(values: Mapping[str, Any]) -> None:
 
     async def run(stop: asyncio.Event, hurry: asyncio.Event) -> None:
         source, settings = values.get("path") or values["trainer"], build(ServeSettings, values)
-        server = PolicyServer(source, settings, build(ServerSecurity, values), build(ClientSecurity, values))
-        await server.serve(stop, hurry)
+        security = build(ServerSecurity, values), build(ClientSecurity, values)
+        await PolicyServer(source, settings, *security, doors=_doors(values)).serve(stop, hurry)
 
     run_service(run)
 
