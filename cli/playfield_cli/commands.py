@@ -10,6 +10,7 @@ from playfield_cli import settings as cli
 from playfield_env_client.settings import EnvSettings, EvalSettings
 from playfield_lab import settings as lab
 from playfield_lab.launch.settings import Cluster, Listening, RunFiles
+from playfield_lab.watch.settings import WatchSettings, WatchTraining
 from playfield_policy_server.convert.settings import Convention
 from playfield_policy_server.settings import ServeSettings
 from playfield_policy_server.web.settings import WebSettings
@@ -39,7 +40,7 @@ COMMANDS = {
         "train with all three services, on this machine or on Ray",
         "breakout --steps 2M",
         "training:train",
-        (RunFiles, *GROUPS, Cluster, Listening, WebSettings),
+        (RunFiles, *GROUPS, WatchTraining, Cluster, Listening, WebSettings),
         _GAME,
     ),
     "trainer": Command(
@@ -69,6 +70,13 @@ COMMANDS = {
         "evaluating:evaluate",
         (EvalSettings, lab.Video, *_CALLER, Stalls),
         ("path", "a policy file or a run directory; or use --policy"),
+    ),
+    "watch": Command(
+        "open a page on which a policy plays, beside its learning curve",
+        "runs/pong-ppo-0",
+        "watching:watch",
+        (WatchSettings, cli.ToPolicy, lab.WhichPolicy, lab.Imports, ServerSecurity, ClientSecurity, Stalls),
+        ("path", "a run directory or a policy file; or use --policy"),
     ),
     "study": Command(
         "train games x variants x seeds",

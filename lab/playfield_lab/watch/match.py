@@ -1,0 +1,80 @@
+"""A game under way: its score, its last seconds, and each moment of it as a message for the page."""
+
+import json
+import math
+import struct
+from collections import deque
+
+from playfield.client.asynchronous import Decisions
+from playfield.spec import GameSpec
+from playfield_lab.watch import pictures
+from playfield_lab.watch.game import open_game
+from playfield_policy_server.inference.sampling import probabilities
+
+_REMEMBERED_SECONDS, _FEWEST_REMEMBERED, _MOST_REMEMBERED = 10, 20, 600
+
+
+def _short(number: float) -> float:
+    return float(f"{number:.4g}") if math.isfinite(number) else 0.0
+
+
+class Match:
+    """Whatever touches the game runs on the game's own thread."""
+
+    def __init__(self, spec: GameSpec) -> None:
+        self.spec, self.game = spec, open_game(spec)
+        self.steps_per_second = self.game.frames_per_second / spec.action_repeat
+        wanted = round(_REMEMBERED_SECONDS * self.steps_per_second)
+        self.remembered = min(max(wanted, _FEWEST_REMEMBERED), _MOST_REMEMBERED)
+        self._values: deque[float] = deque(maxlen=self.remembered - 1)
+        self._rewards: deque[float] = deque(maxlen=self.remembered - 1)
+        self._games = self._steps = self._all_steps = 0
+        self._score, self._last_score = 0.0, math.nan
+        self._played: int | None = None
+        self._draw()
+
+    def _draw(self) -> None:
+        self._pictures = [
+            pictures.screen(self.game.picture()),
+            *pictures.tiles(self.game.observation, self.spec.planes),
+        ]
+
+    def step(self, action: int, value: float) -> None:
+        outcome = self.game.step(action)
+        self._values.append(_short(value))
+        self._rewards.append(_short(outcome.reward))
+        self._score += outcome.reward
+        self._steps, self._all_steps, self._played = self._steps + 1, self._all_steps + 1, action
+        if outcome.ended:
+            self._last_score = self._score
+            self._count_game()
+        self._draw()
+
+    def restart(self) -> None:
+        self.game.restart()
+        self._values.clear()
+        self._rewards.clear()
+        self._count_game()
+        self._draw()
+
+    def _count_game(self) -> None:
+        self._games, self._steps, self._score = self._games + 1, 0, 0.0
+
+    def frame(self, decision: Decisions) -> bytes:
+        """The length of a JSON header, the header, and then the pixels of each of its `pictures`."""
+        assert decision.logits is not None
+        header = {
+            "pictures": [[picture.shape[1], picture.shape[0]] for picture in self._pictures],
+            "game": self._games + 1,
+            "step": self._steps,
+            "all_steps": self._all_steps,
+            "score": self._score,
+            "last_score": None if math.isnan(self._last_score) else self._last_score,
+            "probabilities": [_short(chance) for chance in probabilities(decision.logits[0]).tolist()],
+            "chosen": int(decision.actions[0]),
+            "played": self._played,
+            "values": [*self._values, _short(float(decision.values[0]))],
+            "rewards": {index + 1: reward for index, reward in enumerate(self._rewards) if reward},
+        }
+        text = json.dumps(header, separators=(",", ":")).encode()
+        return b"".join([struct.pack("<I", len(text)), text, *(picture.tobytes() for picture in self._pictures)])

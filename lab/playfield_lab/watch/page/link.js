@@ -1,0 +1,84 @@
+// The WebSocket to `playfield watch`. It reconnects by itself, and rests while the page is hidden.
+
+const RETRY_MS = 1000, SILENCE_MS = 8000;
+
+const asProtocol = (token) => "token." + btoa(String.fromCharCode(...new TextEncoder().encode(token)))
+  .replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");
+
+function readFrame(buffer) {
+  let at = 4 + new DataView(buffer).getUint32(0, true);
+  const frame = JSON.parse(new TextDecoder().decode(new Uint8Array(buffer, 4, at - 4)));
+  frame.pictures = frame.pictures.map(([width, height]) => {
+    const pixels = new Uint8ClampedArray(buffer, at, width * height * 4);
+    at += pixels.length;
+    return new ImageData(pixels, width, height);
+  });
+  return frame;
+}
+
+export class Link {
+  #socket = null;
+  #timer = 0;
+  #token = "";
+  #heardAt = 0;
+
+  /** `on` has news(object), frame(frame), connected(), lost() and needsToken(wasWrong). */
+  constructor(on) {
+    this.on = on;
+    document.addEventListener("visibilitychange", () => (document.hidden ? this.#drop() : this.connect()));
+    setInterval(() => this.#checkPulse(), RETRY_MS);
+    if (!document.hidden) this.connect();
+  }
+
+  connect(token = this.#token) {
+    this.#drop();
+    this.#token = token;
+    this.#heardAt = performance.now();
+    const url = new URL("live", location.href);
+    url.protocol = url.protocol.replace("http", "ws");
+    const socket = (this.#socket = new WebSocket(url, ["playfield", ...(token ? [asProtocol(token)] : [])]));
+    socket.binaryType = "arraybuffer";
+    socket.onmessage = ({ data }) => this.#hear(data);
+    socket.onclose = () => this.#lose();
+  }
+
+  order(order) {
+    if (this.#socket?.readyState === WebSocket.OPEN) this.#socket.send(JSON.stringify(order));
+  }
+
+  #hear(data) {
+    this.#heardAt = performance.now();
+    if (typeof data !== "string") {
+      this.on.frame(readFrame(data));
+      this.#socket.send("drawn");
+      return;
+    }
+    const news = JSON.parse(data);
+    if (news.status === "UNAUTHENTICATED") {
+      this.#drop();
+      this.on.needsToken(Boolean(this.#token));
+      return;
+    }
+    if ("you" in news) this.on.connected();
+    this.on.news(news);
+  }
+
+  /** A network that vanishes closes nothing. */
+  #checkPulse() {
+    if (this.#socket && performance.now() - this.#heardAt > SILENCE_MS) this.#lose();
+  }
+
+  #lose() {
+    this.#drop();
+    this.#timer = setTimeout(() => this.connect(), RETRY_MS);
+    this.on.lost();
+  }
+
+  #drop() {
+    clearTimeout(this.#timer);
+    if (!this.#socket) return;
+    this.#socket.onmessage = this.#socket.onclose = null;
+    this.#socket.close();
+    this.#socket = null;
+  }
+}
