@@ -20,7 +20,7 @@ services:
     stop_grace_period: 2m
 
   policy:
-    build: &serve { context: .., dockerfile: deploy/Dockerfile, target: serve }
+    build: { context: .., dockerfile: deploy/Dockerfile, target: serve }
     command:
       - serve
       - --trainer=trainer:50050
@@ -35,7 +35,7 @@ services:
     stop_grace_period: 30s
 
   env:
-    build: *serve
+    build: { context: .., dockerfile: deploy/Dockerfile, target: env }
     command:
       - env
       - --trainer=trainer:50050

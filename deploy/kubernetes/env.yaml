@@ -1,22 +1,26 @@
-# Clients exit 0 when the run is finished. Keep parallelism x --envs near the trainer's --batch-rollouts.
-apiVersion: batch/v1
-kind: Job
+# Clients go idle when the run is finished. Keep replicas x --envs near the trainer's --batch-rollouts.
+apiVersion: apps/v1
+kind: Deployment
 metadata: { name: env }
 spec:
-  parallelism: 2
-  backoffLimit: 100
+  replicas: 2
+  selector:
+    matchLabels: { app: playfield-env }
   template:
     metadata:
       labels: { app: playfield-env }
     spec:
-      restartPolicy: OnFailure
       automountServiceAccountToken: false
-      securityContext: { runAsNonRoot: true }
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        seccompProfile: { type: RuntimeDefault }
       containers:
         - name: env
-          image: playfield-serve
+          image: playfield-env
           args:
             - env
+            - --stay
             - --trainer=trainer:50050
             - --policy=policy:50051
             - --threads=1
@@ -24,12 +28,18 @@ spec:
             - --tls-ca=/run/secrets/cert.pem
             - --trainer-token-file=/run/secrets/trainer-token
             - --policy-token-file=/run/secrets/policy-token
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }
           resources:
             requests: { cpu: "1", memory: 256Mi }
             limits: { memory: 1Gi }
           volumeMounts:
             - { name: secrets, mountPath: /run/secrets, readOnly: true }
+            - { name: tmp, mountPath: /tmp }
       volumes:
+        - { name: tmp, emptyDir: {} }
         - name: secrets
           secret:
             secretName: playfield

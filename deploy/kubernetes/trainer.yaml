@@ -1,25 +1,32 @@
-# A Job, because the trainer exits 0 only when the run is finished. An evicted pod checkpoints and exits 143, and the
-# next resumes.
-apiVersion: batch/v1
-kind: Job
+# An evicted pod checkpoints, and the next resumes. Not a Job, which no second `apply` may change. And with --stay the
+# trainer outlasts its run, so a replica that starts later still gets the policy.
+apiVersion: apps/v1
+kind: Deployment
 metadata: { name: trainer }
 spec:
-  backoffLimit: 20
-  podReplacementPolicy: Failed
+  replicas: 1
+  strategy: { type: Recreate }
+  selector:
+    matchLabels: { app: playfield-trainer }
   template:
     metadata:
       labels: { app: playfield-trainer }
+      annotations: { prometheus.io/scrape: "true", prometheus.io/port: "8050", prometheus.io/path: /metrics }
     spec:
-      restartPolicy: OnFailure
       terminationGracePeriodSeconds: 120
       automountServiceAccountToken: false
-      securityContext: { runAsNonRoot: true, fsGroup: 10001 }
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        fsGroup: 10001
+        seccompProfile: { type: RuntimeDefault }
       containers:
         - name: trainer
           image: playfield-train
           args:
             - trainer
             - pong
+            - --stay
             - --batch-rollouts=32
             - --envs=16
             - --threads=2
@@ -30,6 +37,13 @@ spec:
             - --tls-cert=/run/secrets/cert.pem
             - --tls-key=/run/secrets/key.pem
             - --trainer-token-file=/run/secrets/trainer-token
+          ports:
+            - { name: grpc, containerPort: 50050 }
+            - { name: metrics, containerPort: 8050 }
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }
           resources:
             requests: { cpu: "2", memory: 1Gi }
             limits: { memory: 4Gi }
@@ -39,7 +53,9 @@ spec:
           volumeMounts:
             - { name: run, mountPath: /srv }
             - { name: secrets, mountPath: /run/secrets, readOnly: true }
+            - { name: tmp, mountPath: /tmp }
       volumes:
+        - { name: tmp, emptyDir: {} }
         - { name: run, persistentVolumeClaim: { claimName: playfield-run } }
         - { name: secrets, secret: { secretName: playfield } }
 ---
@@ -52,7 +68,11 @@ spec:
 ---
 apiVersion: v1
 kind: Service
-metadata: { name: trainer }
+metadata:
+  name: trainer
+  labels: { app: playfield-trainer }
 spec:
   selector: { app: playfield-trainer }
-  ports: [{ name: grpc, port: 50050 }]
+  ports:
+    - { name: grpc, port: 50050, targetPort: grpc }
+    - { name: metrics, port: 8050, targetPort: metrics }

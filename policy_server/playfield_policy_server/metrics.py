@@ -15,6 +15,7 @@ class Metrics:
         ProcessCollector(registry=registry)
         self.usage = Usage()
         registry.register(self.usage)
+        self.ready = Gauge("playfield_ready", "1 while it has a policy and is not draining", registry=registry)
         self.queued = Gauge("playfield_queued_observations", "Observations waiting", registry=registry)
         self.streams = Gauge("playfield_open_streams", "Streams that are open", registry=registry)
         self.queue_seconds = Histogram("playfield_queue_seconds", "A call's wait", buckets=SECONDS, registry=registry)

@@ -37,6 +37,7 @@ class Replica:
         self._slow = Batcher(threads, settings.max_queue, self.metrics, may_run_inline=False)
         self.streams = Streams(settings.max_age_seconds)
         self.metrics.queued.set_function(lambda: self._quick.waiting + self._slow.waiting)
+        self.metrics.ready.set_function(lambda: self.ready)
         self.metrics.streams.set_function(lambda: len(self.streams.open))
         self.draining = False
         self.in_flight = 0

@@ -9,7 +9,9 @@ import pytest
 import yaml
 
 from tests.support.hosts import Hosts
-from tests.support.processes import PLAYFIELD, ROOT, needs, summary, wait_for
+from tests.support.processes import PLAYFIELD, PONG, ROOT, needs, summary, wait_for
+
+pytestmark = pytest.mark.slow
 
 # Gives one process the names and paths that it would have in its container.
 CONTAINER = """
@@ -32,26 +34,60 @@ def kubernetes(folder):
     return {item["name"]: (item["args"], item.get("readinessProbe", {}).get("httpGet")) for item in containers}
 
 
-@pytest.mark.parametrize(("render", "place"), [(compose, "."), (kubernetes, "kubernetes")])
-def test_the_command_lines_train(playfield, tmp_path, render, place):
-    folder = shutil.copytree(ROOT / "deploy", tmp_path / "deploy", ignore=shutil.ignore_patterns("secrets")) / place
-    subprocess.run([ROOT / "deploy" / "make-secrets.sh", folder / "secrets", "trainer", "policy"], check=True)
-    services = render(folder)
-    hosts = Hosts(playfield, *services)
-    (tmp_path / "hosts").write_text("".join(f"{address} {name}\n" for name, address in hosts.addresses.items()))
-    running = {
-        name: hosts.start(name, "sh", "-c", CONTAINER, "sh", folder / "secrets", tmp_path, PLAYFIELD, *arguments)
-        for name, (arguments, _) in services.items()
-    }
+class Deployment:
+    """The services of one file, each on a host of its own. `tmp_path` is their volume."""
+
+    def __init__(self, playfield, tmp_path, render, place):
+        copy = shutil.copytree(ROOT / "deploy", tmp_path / "deploy", ignore=shutil.ignore_patterns("secrets"))
+        self._volume, self._secrets = tmp_path, copy / place / "secrets"
+        subprocess.run([ROOT / "deploy" / "make-secrets.sh", self._secrets, "trainer", "policy"], check=True)
+        self.services = render(copy / place)
+        self._hosts = Hosts(playfield, *{*self.services, "env"})
+        names = "".join(f"{address} {name}\n" for name, address in self._hosts.addresses.items())
+        (tmp_path / "hosts").write_text(names)
+
+    def start(self, name, *extra):
+        command = PLAYFIELD, *self.services[name][0], *extra
+        return self._hosts.start(name, "sh", "-c", CONTAINER, "sh", self._secrets, self._volume, *command)
+
+    def is_ready(self, name):
+        probe = self.services[name][1]
+        url = f"http://{self._hosts.addresses[name]}:{probe['port']}{probe['path']}"
+        fetch = f"import urllib.request as r; r.build_opener(r.ProxyHandler({{}})).open({url!r})"
+        return self._hosts.start("env", sys.executable, "-c", fetch).wait() == 0
+
+
+def test_the_compose_command_lines_train(playfield, tmp_path):
+    deployment = Deployment(playfield, tmp_path, compose, ".")
+    running = {name: deployment.start(name) for name in deployment.services}
     wait_for(
         lambda: summary(tmp_path / "pong")["steps"] > 0 or any(process.popen.poll() for process in running.values())
     )
-    for name, (_, probe) in services.items():
-        assert running[name].popen.poll() is None, running[name].output
-        if probe:
-            url = f"http://{hosts.addresses[name]}:{probe['port']}{probe['path']}"
-            fetch = f"import urllib.request as r; r.build_opener(r.ProxyHandler({{}})).open({url!r})"
-            assert hosts.start("env", sys.executable, "-c", fetch).wait() == 0
+    for process in running.values():
+        assert process.popen.poll() is None, process.output
     running["trainer"].signal(signal.SIGTERM)
     running["trainer"].wait()
     assert "checkpointed" in running["trainer"].output
+
+
+def test_the_kubernetes_command_lines_train_and_a_later_replica_still_serves(playfield, tmp_path):
+    deployment = Deployment(playfield, tmp_path, kubernetes, "kubernetes")
+    trainer, policy, env = deployment.start("trainer", "--steps=1024"), *map(deployment.start, ("policy", "env"))
+    trainer.expect("finished at step")
+    for process in (trainer, policy):
+        process.signal(signal.SIGINT)
+    assert (trainer.wait(), policy.wait()) == (0, 0)
+    trainer, policy = deployment.start("trainer", "--steps=1024"), deployment.start("policy")
+    trainer.expect("finished at step")
+    wait_for(lambda: deployment.is_ready("policy"))
+    assert deployment.is_ready("trainer")
+    assert (trainer.popen.poll(), env.popen.poll()) == (None, None)
+
+
+def test_the_kubernetes_command_line_serves_a_volume_once_it_is_filled(playfield, tmp_path):
+    deployment = Deployment(playfield, tmp_path, kubernetes, "kubernetes/serve")
+    (tmp_path / "policies").mkdir()
+    deployment.start("policy").expect("listening on")
+    assert not deployment.is_ready("policy")
+    shutil.copy(PONG, tmp_path / "policies")
+    wait_for(lambda: deployment.is_ready("policy"))

@@ -8,7 +8,8 @@ import grpc
 import numpy as np
 import pytest
 
-from playfield import AsyncPolicyClient
+from playfield import AsyncPolicyClient, PolicyClient
+from playfield.errors import InvalidArgument
 from playfield.v1 import policy_pb2 as pb
 from playfield.v1.policy_pb2_grpc import PolicyServiceStub
 from playfield.v1.spec_pb2 import Images
@@ -105,3 +106,16 @@ def test_mixed_callers_get_their_own_rows_and_a_long_stream_passes(playfield, ba
         requests.put(None)
         assert list(replies) == []
         assert len(PolicyServiceStub(channel).Act(raw).actions) == 200
+
+
+def test_an_error_on_an_open_stream_reaches_the_caller(playfield, balancer, policy):
+    fleet, screen = Fleet(playfield, balancer, policy, running=1, spare=False), np.zeros((84, 84), np.uint8)
+    # HAProxy loses a stream's status, so there it takes the retry, which is unary.
+    with PolicyClient(fleet.address, retries=int(balancer == "haproxy"), timeout=10, **fleet.options) as client:
+        client.act(np.zeros((1, 4, 84, 84), np.uint8))
+        with pytest.raises(InvalidArgument, match="expected shape"):
+            client.act(np.zeros((1, 4, 80, 84), np.uint8))
+        session = client.play()
+        session.step(screen, new_game=True)
+        with pytest.raises(InvalidArgument, match="PNG"):
+            session.step(b"not a picture")

@@ -1,3 +1,7 @@
+import json
+import queue
+import subprocess
+
 import grpc
 import numpy as np
 import onnxruntime
@@ -7,7 +11,7 @@ from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import InferenceServerException
 
 from tests.support.policies import observations
-from tests.support.processes import PONG
+from tests.support.processes import PONG, needs
 
 
 @pytest.fixture(scope="module")
@@ -68,3 +72,61 @@ def test_typed_contents(address):
         entry.contents.uint_contents[0] = 256
         with pytest.raises(grpc.RpcError, match="0 to 255, got 256"):
             infer(request)
+
+
+def test_configuration_index_and_statistics(address):
+    with triton.InferenceServerClient(address) as client:
+        config = client.get_model_config("pong", as_json=True)["config"]
+        assert config["input"] == [{"name": "observations", "data_type": "TYPE_UINT8", "dims": ["4", "84", "84"]}]
+        assert config["output"][0] == {"name": "logits", "data_type": "TYPE_FP32", "dims": ["6"]}
+        assert (config["max_batch_size"], config["parameters"]["precision"]) == (4096, {"string_value": "float32"})
+        (entry,) = client.get_model_repository_index().models
+        assert (entry.name, entry.state) == ("pong", "READY")
+        (before,) = client.get_inference_statistics().model_stats
+        client.infer("pong", [tensor(observations(3))])
+        (after,) = client.get_inference_statistics("pong", entry.version).model_stats
+        assert (after.inference_count - before.inference_count, after.execution_count - before.execution_count) == (
+            3,
+            1,
+        )
+        assert after.inference_stats.success.count == before.inference_stats.success.count + 1
+        assert after.inference_stats.compute_infer.ns > before.inference_stats.compute_infer.ns
+        with pytest.raises(InferenceServerException, match="no revision '9'"):
+            client.get_inference_statistics("pong", "9")
+
+
+def test_a_stream_outlasts_a_bad_request(address):
+    replies = queue.SimpleQueue()
+    with triton.InferenceServerClient(address) as client:
+        client.start_stream(lambda result, error: replies.put(error or result))
+        for name in ("pong", "other", "pong"):
+            client.async_stream_infer(name, [tensor(observations(2))], enable_empty_final_response=True)
+        first, error, last = (replies.get(timeout=30) for _ in range(3))
+    assert "no policy is named 'other'" in str(error)
+    for result in (first, last):
+        np.testing.assert_allclose(result.as_numpy("logits"), expected(2)[0], atol=1e-4)
+        assert result.get_response().parameters["triton_final_response"].bool_param
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ({"parameters": {"gredy": True}}, "did you mean 'greedy'"),
+        ({"parameters": {"greedy": 0.5}}, "expected a bool, got double_param"),
+        ({"sequence_id": 4}, "'sequence_end' is not supported"),
+        ({"priority": 1}, "'priority' is not supported"),
+        ({"outputs": [triton.InferRequestedOutput("logits", class_count=2)]}, "'classification' is not supported"),
+    ],
+)
+def test_a_parameter_that_would_be_ignored_is_refused(address, options, complaint):
+    with triton.InferenceServerClient(address) as client, pytest.raises(InferenceServerException, match=complaint):
+        client.infer("pong", [tensor(observations(1))], **options)
+
+
+def test_reflection_is_enough_to_call_the_service(address):
+    def grpcurl(*arguments):
+        return subprocess.check_output([needs("grpcurl"), "-plaintext", address, *arguments], text=True)
+
+    assert "inference.GRPCInferenceService" in grpcurl("list").split()
+    assert json.loads(grpcurl("inference.GRPCInferenceService/ServerLive")) == {"live": True}
+    assert json.loads(grpcurl("inference.GRPCInferenceService/RepositoryIndex"))["models"][0]["name"] == "pong"

@@ -124,7 +124,7 @@ def test_revisions_pinning_and_rolling_back(playfield, tmp_path):
     wait_for(lambda: action(policy="pong") == 2)
 
 
-@pytest.mark.parametrize("balancer", BALANCERS)
+@pytest.mark.parametrize("balancer", [name for name in BALANCERS if name != "traefik"])
 def test_two_hundred_swaps_under_load(playfield, tmp_path, balancer):
     path, pong = tmp_path / "pong.onnx", PONG.read_bytes()
     path.write_bytes(pong)

@@ -1,6 +1,7 @@
 """The client's view of its policy servers: whose turn it is, who is down, and when to try again."""
 
 import asyncio
+import contextlib
 import itertools
 import random
 import time
@@ -19,11 +20,58 @@ if TYPE_CHECKING:
     from playfield.v1.policy_pb2_grpc import PolicyServiceAsyncStub
 
 T = TypeVar("T")
-Stream = grpc.aio.StreamStreamCall[Any, Any]
 
 _SHUN_SECONDS = 1.0
 # A balancer picks a replica when a stream opens. Short-lived streams give a new replica its share.
 _STREAM_SECONDS = 2.0
+_PROMPT_SECONDS = 0.25
+
+
+class Stream:
+    """Requests and replies, one at a time.
+
+    Traefik holds back the error that ends a stream until the client writes again or closes its side. So when a reply
+    is late we close ours. The reply still comes, but it is the stream's last.
+    """
+
+    def __init__(self, call: Any) -> None:
+        self._call, self._answered = call, False
+        self._closing: asyncio.Task[None] | None = None
+
+    @property
+    def is_spent(self) -> bool:
+        return bool(self._closing)
+
+    def has_ended(self) -> bool:
+        return bool(self._closing or self._call.done())
+
+    def cancel(self) -> None:
+        self._call.cancel()
+
+    async def exchange(self, request: object, may_close: bool = True) -> Any:
+        """However the stream ends, that comes out as the error of its status."""
+        timer = None
+        try:
+            await self._call.write(request)
+            if may_close and self._answered:
+                timer = asyncio.get_running_loop().call_later(_PROMPT_SECONDS, self._close)
+            if reply := await self._call.read():
+                self._answered = True
+                return reply
+        except (asyncio.InvalidStateError, grpc.aio.AioRpcError):
+            pass
+        finally:
+            if timer:
+                timer.cancel()
+        code, details = await self._call.code(), await self._call.details()
+        raise grpc.aio.AioRpcError(code, grpc.aio.Metadata(), grpc.aio.Metadata(), details)
+
+    def _close(self) -> None:
+        async def close() -> None:
+            with contextlib.suppress(grpc.aio.BaseError):
+                await self._call.done_writing()
+
+        self._closing = asyncio.create_task(close())
 
 
 class Endpoint:
@@ -49,32 +97,20 @@ class Endpoint:
 
     async def act_on_stream(self, request: pb.ActRequest) -> pb.ActResponse:
         now = time.monotonic()
-        while self._idle and (self._idle[0][1] < now or self._idle[0][0].done()):
+        while self._idle and (self._idle[0][1] < now or self._idle[0][0].has_ended()):
             self._idle.pop(0)[0].cancel()
         if self._idle:
             stream, expiry = self._idle.pop(0)
         else:
-            stream = self.stub.ActStream(metadata=self.connection.metadata)
+            stream = Stream(self.stub.ActStream(metadata=self.connection.metadata))
             expiry = now + _STREAM_SECONDS * random.uniform(0.5, 1)
         try:
-            reply: pb.ActResponse = await exchange(stream, request)
+            reply: pb.ActResponse = await stream.exchange(request)
         except BaseException:
             stream.cancel()
             raise
         self._idle.append((stream, expiry))
         return reply
-
-
-async def exchange(stream: Stream, request: object) -> Any:
-    """One request and its reply. However the stream ends, that comes out as the error of its status."""
-    try:
-        await stream.write(request)
-        if reply := await stream.read():
-            return reply
-    except (asyncio.InvalidStateError, grpc.aio.AioRpcError):
-        pass
-    code, details = await stream.code(), await stream.details()
-    raise grpc.aio.AioRpcError(code, grpc.aio.Metadata(), grpc.aio.Metadata(), details)
 
 
 class Replicas:

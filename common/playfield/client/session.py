@@ -7,7 +7,7 @@ import lz4.block
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from playfield.client.endpoints import Endpoint, Replicas, Stream, exchange
+from playfield.client.endpoints import Endpoint, Replicas, Stream
 from playfield.data.images import Pixels, as_pixels, decode_images
 from playfield.errors import InvalidArgument
 from playfield.rpc.security import TRAINER_TOKEN_KEY, Security
@@ -164,12 +164,19 @@ class AsyncSession(BaseSession):
                 # As with Act, a proxy can time a unary call out. And HAProxy passes on its status, but not a stream's.
                 if attempt and not self._training:
                     return await endpoint.stub.PlayOnce(request, metadata=endpoint.connection.metadata)
-                self._open = endpoint, endpoint.stub.Play(metadata=endpoint.connection.metadata + self._metadata)
+                self._open = (
+                    endpoint,
+                    Stream(endpoint.stub.Play(metadata=endpoint.connection.metadata + self._metadata)),
+                )
+            stream = self._open[1]
             try:
-                reply: pb.PlayResponse = await exchange(self._open[1], request)
+                # A game that changes streams is not trained on.
+                reply: pb.PlayResponse = await stream.exchange(request, may_close=not self._training)
             except BaseException:
                 await self.close()
                 raise
+            if stream.is_spent:
+                await self.close()
             return reply
 
         # A session that trains is made to wait for the learner, which is no sign of a frozen replica.

@@ -138,7 +138,9 @@ class Connection:
     def error(self, failure: grpc.aio.AioRpcError) -> PlayfieldError:
         """Any status that a proxy or a dying peer can cause becomes `Unavailable`."""
         code, details = failure.code(), " ".join((failure.details() or "").split())
-        may_be_a_secret = code == grpc.StatusCode.UNAUTHENTICATED or (code not in _LASTING and not self.is_up())
+        # A write to a stream that is just ending gives INTERNAL, whatever the server said.
+        refused = code in (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.INTERNAL)
+        may_be_a_secret = refused or (code not in _LASTING and not self.is_up())
         if may_be_a_secret and (self._renew() or details == WITHDRAWN):
             return Renewed(f"{self._name}: {details}")
         if code == grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in details:

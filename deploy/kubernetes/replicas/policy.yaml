@@ -9,17 +9,20 @@ spec:
   template:
     metadata:
       labels: { app: playfield-policy }
+      annotations: { prometheus.io/scrape: "true", prometheus.io/port: "8051", prometheus.io/path: /metrics }
     spec:
       # 5 s of draining, and at most 20 s for calls in flight.
       terminationGracePeriodSeconds: 30
       automountServiceAccountToken: false
-      securityContext: { runAsNonRoot: true }
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        seccompProfile: { type: RuntimeDefault }
       containers:
         - name: policy
           image: playfield-serve
           args:
             - serve
-            - --trainer=trainer:50050
             - --listen=0.0.0.0:50051
             - --http=0.0.0.0:8051
             - --threads=1
@@ -28,9 +31,14 @@ spec:
             - --log-format=json
             - --tls-cert=/run/secrets/cert.pem
             - --tls-key=/run/secrets/key.pem
-            - --tls-ca=/run/secrets/cert.pem
-            - --trainer-token-file=/run/secrets/trainer-token
             - --policy-token-file=/run/secrets/policy-token
+          ports:
+            - { name: grpc, containerPort: 50051 }
+            - { name: metrics, containerPort: 8051 }
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }
           resources:
             requests: { cpu: "1", memory: 256Mi }
             limits: { memory: 1Gi }
@@ -39,18 +47,24 @@ spec:
           readinessProbe: { httpGet: { path: /readyz, port: 8051 }, periodSeconds: 1, timeoutSeconds: 2 }
           volumeMounts:
             - { name: secrets, mountPath: /run/secrets, readOnly: true }
+            - { name: tmp, mountPath: /tmp }
       volumes:
+        - { name: tmp, emptyDir: {} }
         - { name: secrets, secret: { secretName: playfield } }
 ---
 # Headless: the name stands for every ready replica, and clients spread their calls over them. They look the name up
 # again when a connection ages out.
 apiVersion: v1
 kind: Service
-metadata: { name: policy }
+metadata:
+  name: policy
+  labels: { app: playfield-policy }
 spec:
   clusterIP: None
   selector: { app: playfield-policy }
-  ports: [{ name: grpc, port: 50051 }]
+  ports:
+    - { name: grpc, port: 50051, targetPort: grpc }
+    - { name: metrics, port: 8051, targetPort: metrics }
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
