@@ -27,6 +27,7 @@ with PolicyClient(sys.argv[1]) as client, client.play("pong", greedy=True) as se
 
 
 def play(client: subprocess.Popen) -> list[int]:
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     emulator = ale_py.ALEInterface()
     emulator.setFloat("repeat_action_probability", 0)
     emulator.loadROM(ale_py.roms.get_rom_path("pong"))

@@ -1,5 +1,6 @@
 # Builds from Debian's packages, with no download:
-#   apt-get install golang-go golang-google-grpc-dev protobuf-compiler protoc-gen-go protoc-gen-go-grpc
+#   apt-get install golang-go golang-google-grpc-dev golang-github-golang-protobuf-1-5-dev \
+#       protobuf-compiler protoc-gen-go protoc-gen-go-grpc
 # With Go modules instead: make stubs && go mod tidy && go build -o build/replay .
 BUILD ?= build
 PROTOS := ../../protos
