@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import math
 import os
 import signal
@@ -85,9 +84,9 @@ def trainer(values: Mapping[str, Any]) -> int:
 def _doors(values: Mapping[str, Any]) -> "list[Door]":
     if "web" not in values:
         return []
-    from playfield_policy_server.web.door import web_door
+    from playfield_policy_server.web.door import WebDoor
 
-    return [functools.partial(web_door, build(WebSettings, values))]
+    return [WebDoor(build(WebSettings, values), build(ServerSecurity, values)).open]
 
 
 def serve(values: Mapping[str, Any]) -> None:

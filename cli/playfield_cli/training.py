@@ -1,6 +1,7 @@
 """`playfield train`."""
 
 import contextlib
+import shlex
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +11,7 @@ from playfield_cli import STARTED
 from playfield_cli.process import stop_on_signals, stopped_status
 from playfield_lab.display import open_view
 from playfield_lab.launch.launcher import Launch
-from playfield_lab.watch.beside import watching
+from playfield_lab.watch.beside import watch_arguments, watching
 from playfield_lab.watch.settings import WatchTraining
 from playfield_trainer.run.stored import POLICY, Run
 
@@ -33,4 +34,6 @@ def train(values: Mapping[str, Any]) -> int:
     if target is not None and (score is None or score < target):
         print(f"The steps ran out before the score reached {target:g}; a larger --steps extends the run.")
     print(f"Finished. The policy is {printable(run.path / POLICY)}")
+    if watch.watch:
+        print("To go on watching:", printable(shlex.join(["playfield", *watch_arguments(launch.plan)])))
     return 0

@@ -26,12 +26,18 @@ class _WatchedView:
         self._view.show([*notes, *self._notes.take()], summary, rows, last=last)
 
 
+def watch_arguments(plan: RunPlan) -> list[str]:
+    imports = [flag for flag in playing_arguments(plan.config) if flag.startswith("--import")]
+    return ["watch", str(plan.path), *imports]
+
+
 @contextlib.contextmanager
 def watching(view: View, plan: RunPlan, *, no_browser: bool) -> Iterator[View]:
     """Yields a view that also passes on what the page's process has to say."""
     notes = Notes()
-    arguments = ["watch", str(plan.path), *playing_arguments(plan.config), *(["--no-browser"] if no_browser else [])]
-    child = Child("watch page", arguments, {}, notes, stall_seconds=plan.config[Stalls].stall_seconds)
+    arguments = [*watch_arguments(plan), *(["--no-browser"] if no_browser else [])]
+    patience = plan.config[Stalls].stall_seconds
+    child = Child("watch page", [*arguments, f"--stall-seconds={patience}"], {}, notes, stall_seconds=patience)
     try:
         yield _WatchedView(view, child, notes)
     finally:

@@ -8,7 +8,6 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from playfield.data.images import Pixels
-from playfield.errors import PlayfieldError
 from playfield.spec import GameSpec
 from playfield_env_client.emulators import Emulators
 from playfield_env_client.games import load_rom
@@ -19,7 +18,7 @@ from playfield_lab.launch.parcel import FUNCTION_PREFIX
 _ATARI_FRAMES_PER_SECOND, _USUAL_FRAMES_PER_SECOND = 60.0, 15.0
 
 
-class PlayedElsewhere(PlayfieldError):
+class PlayedElsewhere(Exception):
     """Nothing here can make the game, though nothing is wrong with it."""
 
 
@@ -114,10 +113,10 @@ class _Gym:
 def open_game(spec: GameSpec) -> Game:
     if spec.name.startswith(FUNCTION_PREFIX):
         raise PlayedElsewhere(
-            "This game was made by a Python function. Register it with Gymnasium and train it by name to see it here."
+            "a Python function made this game; register it with Gymnasium, and train it by name, to see it play"
         )
     if not (spec.gym_module or spec.is_atari):
-        raise PlayedElsewhere("This game is played by its own harness, so its picture is there.")
+        raise PlayedElsewhere("this game is played by its own harness, so its picture is there")
     game: Game = _Gym(spec) if spec.gym_module else _Rom(spec)
     try:
         game.restart()

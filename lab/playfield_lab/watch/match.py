@@ -30,7 +30,7 @@ class Match:
         self._rewards: deque[float] = deque(maxlen=self.remembered - 1)
         self._games = self._steps = self._all_steps = 0
         self._score, self._last_score = 0.0, math.nan
-        self._played: int | None = None
+        self._played: list[int] = []
         self._draw()
 
     def _draw(self) -> None:
@@ -44,7 +44,7 @@ class Match:
         self._values.append(_short(value))
         self._rewards.append(_short(outcome.reward))
         self._score += outcome.reward
-        self._steps, self._all_steps, self._played = self._steps + 1, self._all_steps + 1, action
+        self._steps, self._all_steps, self._played = self._steps + 1, self._all_steps + 1, [action]
         if outcome.ended:
             self._last_score = self._score
             self._count_game()
@@ -61,17 +61,21 @@ class Match:
         self._games, self._steps, self._score = self._games + 1, 0, 0.0
 
     def frame(self, decision: Decisions) -> bytes:
-        """The length of a JSON header, the header, and then the pixels of each of its `pictures`."""
+        """The length of a JSON header, the header, and then the pixels of each of its `pictures`.
+
+        `chosen` and `played` have an action for each branch, counted from that branch's first.
+        """
         assert decision.logits is not None
         header = {
             "pictures": [[picture.shape[1], picture.shape[0]] for picture in self._pictures],
+            "features": [],
             "game": self._games + 1,
             "step": self._steps,
             "all_steps": self._all_steps,
             "score": self._score,
             "last_score": None if math.isnan(self._last_score) else self._last_score,
             "probabilities": [_short(chance) for chance in probabilities(decision.logits[0]).tolist()],
-            "chosen": int(decision.actions[0]),
+            "chosen": decision.actions.ravel().tolist(),
             "played": self._played,
             "values": [*self._values, _short(float(decision.values[0]))],
             "rewards": {index + 1: reward for index, reward in enumerate(self._rewards) if reward},

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from playfield.client.asynchronous import AsyncPolicyClient, ServedPolicy
-from playfield.errors import InvalidArgument, NotFound, suggestion
+from playfield.errors import InvalidArgument, NotFound, Unavailable, suggestion
 from playfield.rpc.security import ClientSecurity, ServerSecurity, Service
 from playfield.spec import PolicySpec
 from playfield_lab.watch.subject import Subject
@@ -22,6 +22,10 @@ _CHECKPOINTED = "checkpointed"
 _PATIENCE_SECONDS, _LOADING_SECONDS = 3.0, 20.0
 
 Connect = Callable[..., AsyncPolicyClient]
+
+
+class NoPolicyYet(Unavailable):
+    """The server follows a trainer that has not begun."""
 
 
 class Choice(NamedTuple):
@@ -55,10 +59,11 @@ def _offer_of_run(served: dict[str, ServedPolicy]) -> Offer:
 def _offer_of_server(served: dict[str, ServedPolicy], name: str) -> Offer:
     if not name and len(served) > 1:
         raise InvalidArgument(f"there are several policies, so pass --name with one of {', '.join([*served][:20])}")
-    name = name or next(iter(served), "")
+    if not served:
+        raise NoPolicyYet("the server has no policy yet")
+    name = name or next(iter(served))
     if name not in served:
-        missing = f"no policy is named {name!r}{suggestion(name, served)}"
-        raise NotFound(missing if served else "the server has no policy yet")
+        raise NotFound(f"no policy is named {name!r}{suggestion(name, served)}")
     policy = served[name]
     earlier = [Choice(name, revision) for revision in policy.revisions if revision != policy.revision]
     return Offer(earlier, Choice(name, "", policy.spec.steps))

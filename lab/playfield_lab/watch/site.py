@@ -19,6 +19,7 @@ from playfield_lab.watch.progress import Progress
 from playfield_lab.watch.settings import USUAL_ADDRESS, WatchSettings
 from playfield_lab.watch.subject import Subject
 from playfield_lab.watch.viewers import Viewer, Viewers
+from playfield_policy_server.web.audience import Welcome
 from playfield_policy_server.web.files import folder_response
 from playfield_policy_server.web.listener import Listener
 from playfield_policy_server.web.sockets import Socket, accepted, headers_with_tokens
@@ -36,12 +37,14 @@ _DREW_A_FRAME = "drawn"
 
 
 def _listen(settings: WatchSettings, gate: Gate) -> Listener:
-    if settings.listen:
-        return Listener(Address.parse(settings.listen, listening=True), gate, settings)
-    usual = Address.parse(USUAL_ADDRESS)
-    with contextlib.suppress(PlayfieldError):
-        return Listener(usual, gate, settings)
-    return Listener(usual._replace(port=0), gate, settings)
+    where = Address.parse(settings.listen or USUAL_ADDRESS, listening=True)
+    welcome = Welcome(settings, where.host)
+    try:
+        return Listener(where, gate, welcome)
+    except PlayfieldError:
+        if settings.listen:
+            raise
+        return Listener(where._replace(port=0), gate, welcome)
 
 
 class Site:

@@ -17,7 +17,7 @@ from playfield_env_client.scores import baselines
 from playfield_lab.watch.controls import Controls
 from playfield_lab.watch.game import PlayedElsewhere
 from playfield_lab.watch.match import Match
-from playfield_lab.watch.policies import Choice, Policies, open_policies
+from playfield_lab.watch.policies import Choice, NoPolicyYet, Policies, open_policies
 from playfield_lab.watch.subject import Subject
 from playfield_lab.watch.viewers import FRAME, Viewers
 from playfield_trainer.run.stored import POLICY
@@ -51,10 +51,11 @@ class Stage:
             if revision := self._controls.revision:
                 await policies.check_revision(revision)
             try:
-                await self._look(policies)
+                with contextlib.suppress(NoPolicyYet):
+                    await self._look(policies)
             except PlayedElsewhere as reason:
                 if not self._subject.run:
-                    raise PlayfieldError(f"there is nothing to watch. {reason}") from None
+                    raise PlayfieldError(f"there is nothing to watch: {reason}") from None
 
     async def run(self) -> None:
         """With no page open, no policy server runs and no file is looked at."""
@@ -76,22 +77,28 @@ class Stage:
         while self._awaits_first_policy:
             self._say("waiting", "Waiting for the run's first policy")
             await asyncio.sleep(_RETRY_SECONDS)
-        while True:
-            async with self._reporting(), open_policies(self._subject) as policies:
-                while True:
-                    async with self._reporting():
-                        await self._play(policies)
+        try:
+            while True:
+                async with self._reporting():
+                    await self._play_through_a_server()
+        except PlayedElsewhere as reason:
+            self._viewers.tell("policies", None)
+            self._say("elsewhere", f"Only the run is shown: {reason}.")
+        await asyncio.Future()
+
+    async def _play_through_a_server(self) -> None:
+        async with open_policies(self._subject) as policies:
+            while True:
+                async with self._reporting():
+                    await self._play(policies)
 
     @contextlib.asynccontextmanager
     async def _reporting(self) -> AsyncIterator[None]:
         """Puts what went wrong on the page, and waits before it is tried again."""
         try:
             yield
-        except PlayedElsewhere as reason:
-            self._say("elsewhere", str(reason))
-            await asyncio.Future()
         except Unavailable as error:
-            self._say("waiting", "The policy server does not answer. Trying again", str(error))
+            self._say("waiting", "Waiting for the policy server", str(error))
         except EnvFailed as error:
             self._say("failed", "The game failed. Starting it again", str(error))
             await self._thread.run(self._close_match)
@@ -145,6 +152,7 @@ class Stage:
             "actions": [action.name for action in game.actions],
             "shape": game.observation_shape,
             "planes": game.planes,
+            "branches": [len(game.actions)],
             "random": random,
             "human": human,
         }

@@ -47,7 +47,7 @@ def _is_ip_address(name: str) -> bool:
 
 
 class Welcome:
-    def __init__(self, settings: Audience, own_name: str = "localhost") -> None:
+    def __init__(self, settings: Audience, own_name: str) -> None:
         self.origins = [_origin(origin) for origin in _items(settings.allow_origins)]
         self._hosts = {"localhost", own_name, *map(_allowed_host, _items(settings.allow_hosts))}
 

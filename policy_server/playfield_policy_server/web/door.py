@@ -7,10 +7,12 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from playfield.errors import InvalidArgument
+from playfield.rpc.credentials import Credentials
 from playfield.rpc.security import Address, ServerSecurity
 from playfield.supervisor import FOR_USER
 from playfield_policy_server.replica import Replica
 from playfield_policy_server.server import PolicyServer
+from playfield_policy_server.web.audience import Welcome
 from playfield_policy_server.web.calls import Calls
 from playfield_policy_server.web.listener import Listener
 from playfield_policy_server.web.routes import Routes
@@ -37,17 +39,24 @@ async def _finish_calls(replica: Replica) -> None:
                 await asyncio.sleep(0.01)
 
 
-@contextlib.asynccontextmanager
-async def web_door(settings: WebSettings, server: PolicyServer) -> AsyncIterator[None]:
-    assert settings.web
-    if settings.web_root:
-        _check_root(settings.web_root, server.security)
-    listener = Listener(Address.parse(settings.web, listening=True), server.gate, settings)
-    routes = Routes(server, Calls(server.gate, listener.address.port), settings.web_root)
-    async with listener.serving(routes.table()) as accepting:
-        log.info("web pages and callers can use %s", listener.url, extra=FOR_USER)
-        try:
-            yield
-        finally:
-            accepting.close()
-            await _finish_calls(server.replica)
+class WebDoor:
+    """Making one checks the settings, so that bad ones are refused before any policy is loaded."""
+
+    def __init__(self, settings: WebSettings, security: ServerSecurity) -> None:
+        self._address, self._root = Address.parse(settings.web or "", listening=True), settings.web_root
+        self._welcome = Welcome(settings, self._address.host)
+        Credentials("policy", security).check_exposure(self._address)
+        if self._root:
+            _check_root(self._root, security)
+
+    @contextlib.asynccontextmanager
+    async def open(self, server: PolicyServer) -> AsyncIterator[None]:
+        listener = Listener(self._address, server.gate, self._welcome)
+        routes = Routes(server, Calls(server.gate, listener.address.port), self._root)
+        async with listener.serving(routes.table()) as accepting:
+            log.info("web pages and callers can use %s", listener.url, extra=FOR_USER)
+            try:
+                yield
+            finally:
+                accepting.close()
+                await _finish_calls(server.replica)

@@ -14,7 +14,6 @@ from playfield.rpc.ports import bind
 from playfield.rpc.security import Address
 from playfield_policy_server.web.audience import Welcome
 from playfield_policy_server.web.refusals import Forbidden, refusal_of
-from playfield_policy_server.web.settings import Audience
 
 _FIRST_REQUEST_SECONDS, _IDLE_SECONDS, _FINISH_SECONDS = 20.0, 75.0, 2.5
 _HEADER_BYTES, _MOST_HEADERS = 8190, 128
@@ -23,11 +22,11 @@ _ALWAYS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-cache", "Va
 
 
 class Listener:
-    """Making one checks the settings and takes the port."""
+    """Making one takes the port, if it is safe to listen there."""
 
-    def __init__(self, where: Address, gate: Gate, audience: Audience) -> None:
+    def __init__(self, where: Address, gate: Gate, welcome: Welcome) -> None:
         gate.credentials.check_exposure(where)
-        self._gate, self._welcome = gate, Welcome(audience, where.host)
+        self._gate, self._welcome = gate, welcome
         self._tls = gate.credentials.for_asyncio()
         self._socket = bind(where)
         self._silent: dict[object, asyncio.TimerHandle] = {}

@@ -38,7 +38,7 @@ class Socket(web.WebSocketResponse):
             heartbeat=_HEARTBEAT_SECONDS,
             timeout=_PARTING_SECONDS,
         )
-        self._most_bytes = most_bytes
+        self._most_bytes, self._has_refused = most_bytes, False
 
     async def next_message(self) -> str | bytes | None:
         message = await self.receive()
@@ -48,9 +48,11 @@ class Socket(web.WebSocketResponse):
         return data if message.type in (WSMsgType.TEXT, WSMsgType.BINARY) else None
 
     async def send_message(self, message: str | bytes) -> None:
-        await (self.send_str(message) if isinstance(message, str) else self.send_bytes(message))
+        if not self._has_refused:
+            await (self.send_str(message) if isinstance(message, str) else self.send_bytes(message))
 
     async def refuse(self, error: Exception) -> None:
+        self._has_refused = True
         with contextlib.suppress(ConnectionError, TimeoutError):
             async with asyncio.timeout(_PARTING_SECONDS):
                 await self.send_json(refusal_of(error)._asdict())

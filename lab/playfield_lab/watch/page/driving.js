@@ -7,6 +7,7 @@ const KEYS = {
   KeyW: "UP", KeyS: "DOWN", KeyA: "LEFT", KeyD: "RIGHT",
 };
 const LABELS = { LEFT: "←", UP: "↑", DOWN: "↓", RIGHT: "→", FIRE: "Fire" };
+const MOST_BUTTONS = 100;
 // Pong's paddle goes up and down, though its actions say right and left.
 const PONG = { UP: "RIGHT", DOWN: "LEFT" };
 
@@ -30,7 +31,7 @@ export class Driving {
     const used = new Set(this.parts.flat());
     const joystick = game.name === "pong" ? ["UP", "DOWN", "FIRE"] : Object.keys(LABELS).filter((part) => used.has(part));
     const labelled = this.parts.includes(null)
-      ? game.actions.map((name, index) => [index, actionTitle(name, game), null])
+      ? game.actions.slice(0, MOST_BUTTONS).map((name, index) => [index, actionTitle(name, game), null])
       : joystick.map((part) => [part, LABELS[part], part.toLowerCase()]);
     $("pad").replaceChildren(...labelled.map((entry) => this.#button(...entry)));
   }

@@ -5,6 +5,7 @@ import { $, duration, score, whole, write } from "./text.js";
 const STAGES = {
   emulators: ["Emulators", "playing the games"],
   policy_server: ["Inference", "in the policy server"],
+  harness: ["Harness", "or its server"],
   learner: ["Learner", "updating the weights"],
 };
 
@@ -20,6 +21,7 @@ function scoreNote(run, game) {
 }
 
 export function showFigures(run, game, isTraining) {
+  const isHarness = game && !game.is_atari && !game.name.includes(":");
   const share = run.state === "finished" ? 1 : run.share_done ?? 0;
   $("progress").value = share;
   write("progress-text", run.steps === null ? "" : `${whole(run.steps)} steps · ${Math.floor(share * 100)}%`);
@@ -33,5 +35,7 @@ export function showFigures(run, game, isTraining) {
   if (isTraining) figure("run-time", run.seconds_left === null ? "–" : duration(run.seconds_left), `${spent} so far`);
   else figure("run-time", spent, run.games === null ? "" : `${whole(run.games)} games`);
 
-  figure("run-stage", ...(STAGES[run.slowest_stage] ?? [run.slowest_stage.replaceAll("_", " ") || "–"]));
+  // Only env clients say where their time goes.
+  const stage = run.slowest_stage || (run.recent_steps_per_second && isHarness ? "harness" : "–");
+  figure("run-stage", ...(Object.hasOwn(STAGES, stage) ? STAGES[stage] : [stage.replaceAll("_", " ")]));
 }

@@ -2,7 +2,7 @@
 
 import { $, actionTitle, score, write } from "./text.js";
 
-const ONE_COLUMN = 10;
+const ONE_COLUMN = 10, MOST_ROWS = 24, LIKELIEST = 10, MOST_FEATURES = 16;
 
 export function paint(canvas, picture) {
   if (canvas.width !== picture.width || canvas.height !== picture.height) {
@@ -17,27 +17,48 @@ function element(tag, className, ...children) {
   return made;
 }
 
-export function listActions(game) {
-  const titles = game.actions.map((name) => actionTitle(name, game));
-  $("actions").replaceChildren(...titles.map((title) => {
-    const name = Object.assign(element("span", "name", title), { title });
-    return element("li", "", name, element("span", "track", element("i", "fill")), element("span", "share"));
-  }));
-  $("actions").classList.toggle("many", titles.length > ONE_COLUMN);
-  $("actions").style.setProperty("--name-width", `${Math.max(...titles.map((title) => title.length)) + 0.5}ch`);
-  const [stack, height, width, channels] = game.shape;
-  const kind = game.planes ? `${game.planes} planes` : channels ? "colour" : "grey";
-  write("sees-note", `${stack === 1 ? "1 frame" : `${stack} frames`}, ${width} × ${height}, ${kind}`);
+/** The index of each branch's first action. */
+const firstActions = (game) => game.branches.map((_, branch) => game.branches.slice(0, branch).reduce((sum, size) => sum + size, 0));
+
+function describeInput({ shape, planes, features }) {
+  const numbers = features ? [`${features} numbers`] : [];
+  if (!shape?.[1]) return numbers.join();
+  const [stack, height, width, channels] = shape, kind = planes ? `${planes} planes` : channels ? "colour" : "grey";
+  return [stack === 1 ? "1 frame" : `${stack} frames`, `${width} × ${height}`, kind, ...numbers].join(", ");
 }
 
-export function showChances(frame, byHand) {
-  [...$("actions").children].forEach((row, index) => {
-    const chance = frame.probabilities[index] ?? 0;
-    row.classList.toggle("chosen", index === frame.chosen);
-    row.classList.toggle("yours", byHand && index === frame.played);
-    row.children[1].firstChild.style.transform = `scaleX(${chance})`;
-    write(row.children[2], `${Math.round(chance * 100)}%`);
+export function listActions(game) {
+  const count = game.actions.length > MOST_ROWS ? LIKELIEST : game.actions.length;
+  const row = () => element("li", "", element("span", "name"), element("span", "track", element("i", "fill")), element("span", "share"));
+  const titles = game.actions.slice(-MOST_ROWS).map((name) => actionTitle(name, game));
+  $("actions").replaceChildren(...Array.from({ length: count }, row));
+  $("actions").classList.toggle("many", count > ONE_COLUMN);
+  $("actions").style.setProperty("--name-width", `${Math.max(...titles.map((title) => title.length)) + 1}ch`);
+  write("actions-heading", count < game.actions.length ? `Likeliest of ${game.actions.length} actions` : "Actions");
+  write("sees-note", describeInput(game));
+}
+
+export function showChances({ probabilities, chosen, played }, game, byHand) {
+  const rows = [...$("actions").children], firsts = firstActions(game), shown = [...game.actions.keys()];
+  if (rows.length < shown.length) shown.sort((one, other) => probabilities[other] - probabilities[one]);
+  const isAmong = (choices, action) => choices.some((choice, branch) => firsts[branch] + choice === action);
+  rows.forEach((row, place) => {
+    const action = shown[place], chance = probabilities[action] ?? 0, [name, track, share] = row.children;
+    if (row.dataset.action !== String(action)) {
+      row.dataset.action = action;
+      name.textContent = name.title = actionTitle(game.actions[action], game);
+    }
+    row.classList.toggle("chosen", isAmong(chosen, action));
+    row.classList.toggle("yours", byHand && isAmong(played, action));
+    track.firstChild.style.transform = `scaleX(${chance})`;
+    write(share, `${Math.round(chance * 100)}%`);
   });
+}
+
+export function showFeatures(features) {
+  const list = $("features"), shown = features.slice(0, MOST_FEATURES);
+  if (list.children.length !== shown.length) list.replaceChildren(...shown.map(() => element("li", "")));
+  shown.forEach((number, index) => write(list.children[index], score(number)));
 }
 
 export function showTiles(pictures) {

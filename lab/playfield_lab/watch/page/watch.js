@@ -4,7 +4,7 @@ import { Curve } from "./curve.js";
 import { Driving } from "./driving.js";
 import { showFigures } from "./figures.js";
 import { Link } from "./link.js";
-import { ValuePlot, listActions, paint, showChances, showTiles } from "./mind.js";
+import { ValuePlot, listActions, paint, showChances, showFeatures, showTiles } from "./mind.js";
 import { $, count, gameTitle, score, write } from "./text.js";
 
 const RUN_STATES = {
@@ -70,8 +70,9 @@ function showFrame(frame) {
   $("viewport").style.setProperty("--shape", `${screen.width} / ${screen.height}`);
   write("score", score(frame.score));
   write("game-count", `Game ${frame.game}${frame.last_score === null ? "" : ` · last scored ${score(frame.last_score)}`}`);
-  showChances(frame, known.controls?.driver != null);
+  if (known.game) showChances(frame, known.game, known.controls?.driver != null);
   showTiles(tiles);
+  showFeatures(frame.features);
   values.show(frame);
 }
 
@@ -79,7 +80,7 @@ function showFrame(frame) {
 function status() {
   const { run, notice, source } = known;
   if (known.over) {
-    if (run?.state === "finished") return ["Finished", "good", `The run is finished and its command has ended. To go on watching: playfield watch ${source.name}`];
+    if (run?.state === "finished") return ["Finished", "good", "The run is finished, and this page's command has ended. To see more, start playfield watch on the run."];
     return ["Stopped", "warning", "The command has ended. This page reconnects if it is started again at this address."];
   }
   if (wasLost) return ["Disconnected", "bad", `${known.error ? `Refused: ${known.error}` : "The connection was lost"}. Trying to reconnect.`];
@@ -88,6 +89,7 @@ function status() {
     return [word, tone, banner ?? (notice?.kind === "elsewhere" ? notice.text : "")];
   }
   if (!source || source.kind === "run") return ["Connecting", ""];
+  if (notice === undefined) return ["Starting", ""];
   if (notice) return [notice.kind === "waiting" ? "No server" : "Failed", "bad"];
   return [source.kind === "server" ? "Live" : "Playing", "good"];
 }
