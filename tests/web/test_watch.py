@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import aiohttp
@@ -97,6 +98,8 @@ def test_a_file_plays_and_can_be_paused_stepped_and_taken_over(pong, page):
 
 @slow
 def test_a_page_that_reads_nothing_or_sends_nonsense_holds_up_no_other(pong, page):
+    others_went_on = threading.Event()
+
     async def misbehave():
         async with aiohttp.ClientSession() as session:
             refusals = []
@@ -107,16 +110,20 @@ def test_a_page_that_reads_nothing_or_sends_nonsense_holds_up_no_other(pong, pag
             async with session.ws_connect(f"{pong.http}/live") as live:
                 await live.send_json({"take_over": True})
                 await live.send_json({"rest": 0})
-                await asyncio.sleep(3)
+                await asyncio.to_thread(others_went_on.wait, 60)
                 await live.send_str("enough")
                 return refusals, [message.type async for message in live].count(aiohttp.WSMsgType.BINARY)
 
     page.goto(pong.http)
-    before = step_of(page)
+    advance(page)
     with ThreadPoolExecutor() as thread:
-        refusals, frames = thread.submit(asyncio.run, misbehave()).result()
+        outcome = thread.submit(asyncio.run, misbehave())
+        expect(page.locator("#player")).to_have_text("Another page is playing")
+        advance(page, 15)
+        others_went_on.set()
+        refusals, frames = outcome.result()
     assert refusals == ["INVALID_ARGUMENT", "INVALID_ARGUMENT", "RESOURCE_EXHAUSTED"]
-    assert frames <= 3 < step_of(page) - before
+    assert 0 < frames <= 7
     expect(page.locator("#player")).to_contain_text("Policy")
 
 

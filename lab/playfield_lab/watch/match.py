@@ -61,7 +61,7 @@ class Match:
         self._games, self._steps, self._score = self._games + 1, 0, 0.0
 
     def frame(self, decision: Decisions) -> bytes:
-        """The length of a JSON header, the header, and then the pixels of each of its `pictures`.
+        """The length of a JSON header, the header, and then each of its `pictures`, packed.
 
         `chosen` and `played` have an action for each branch, counted from that branch's first.
         """
@@ -81,4 +81,4 @@ class Match:
             "rewards": {index + 1: reward for index, reward in enumerate(self._rewards) if reward},
         }
         text = json.dumps(header, separators=(",", ":")).encode()
-        return b"".join([struct.pack("<I", len(text)), text, *(picture.tobytes() for picture in self._pictures)])
+        return b"".join([struct.pack("<I", len(text)), text, *(pictures.pack(picture) for picture in self._pictures)])

@@ -1,4 +1,4 @@
-"""Pictures as a canvas takes them: rows of RGBA."""
+"""Pictures for the page, as RGBA and on the wire."""
 
 import math
 
@@ -7,7 +7,7 @@ import numpy as np
 
 from playfield.data.images import Pixels
 
-_LONGEST_SIDE = 640
+_LONGEST_SIDE, _LONGEST_RUN = 640, 255
 _MOST_TILES, _LONGEST_TILE_SIDE = 8, 128
 
 
@@ -32,3 +32,14 @@ def tiles(observation: Pixels, planes: int) -> list[Pixels]:
     """The newest frames of an observation. Of a game with planes, those of the newest frame."""
     frames = np.moveaxis(observation[-1], -1, 0)[:_MOST_TILES] if planes else observation[-_MOST_TILES:]
     return [_rgba(_within(np.ascontiguousarray(frame), _LONGEST_TILE_SIDE)) for frame in frames]
+
+
+def pack(picture: Pixels) -> bytes:
+    """As runs of one colour, which cost next to nothing to find and to draw: red, green, blue and the run's length."""
+    pixels = picture.view(np.uint32).ravel()
+    begins_run = np.concatenate([[True], pixels[1:] != pixels[:-1]])
+    begins_run[::_LONGEST_RUN] = True
+    starts = np.flatnonzero(begins_run)
+    runs = pixels[starts].view(np.uint8).reshape(-1, 4)
+    runs[:, 3] = np.diff(starts, append=len(pixels))
+    return runs.tobytes()

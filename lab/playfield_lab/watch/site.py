@@ -33,7 +33,7 @@ _PAGE = Path(__file__).with_name("page")
 _OWN_FILES_ONLY = "default-src 'self'; base-uri 'none'; form-action 'none'"
 _ORDER_BYTES, _MEMORY_BYTES = 4096, 32 * MIB
 _PROGRESS_SECONDS = 1.0
-_DREW_A_FRAME = "drawn"
+_RECEIPT = "drawn"
 
 
 def _listen(settings: WatchSettings, gate: Gate) -> Listener:
@@ -131,8 +131,8 @@ class Site:
 
     async def _obey(self, socket: Socket, viewer: Viewer) -> None:
         while (message := await socket.next_message()) is not None:
-            if message == _DREW_A_FRAME:
-                viewer.drew_a_frame()
+            if message == _RECEIPT:
+                viewer.take_receipt()
             else:
                 self._controls.obey(message, viewer.number)
                 self._tell_controls()

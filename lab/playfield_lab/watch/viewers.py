@@ -9,7 +9,8 @@ from typing import Any
 Message = str | bytes
 FRAME = "frame"
 
-_FRAMES_ON_THE_WAY = 3
+# A page sends a receipt for so many frames at a time, since each message wakes several processes.
+_FRAMES_A_RECEIPT, _FRAMES_ON_THE_WAY = 4, 7
 
 
 class Viewer:
@@ -20,8 +21,8 @@ class Viewer:
         self._sent: dict[str, Message] = {}
         self._frames_on_the_way = 0
 
-    def drew_a_frame(self) -> None:
-        self._frames_on_the_way = max(self._frames_on_the_way - 1, 0)
+    def take_receipt(self) -> None:
+        self._frames_on_the_way = max(self._frames_on_the_way - _FRAMES_A_RECEIPT, 0)
         self.wake.set()
 
     async def feed(self, send: Callable[[Message], Awaitable[None]]) -> None:

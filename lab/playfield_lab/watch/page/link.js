@@ -1,17 +1,27 @@
 // The WebSocket to `playfield watch`. It reconnects by itself, and rests while the page is hidden.
 
-const RETRY_MS = 1000, SILENCE_MS = 8000;
+const RETRY_MS = 1000, SILENCE_MS = 8000, FRAMES_A_RECEIPT = 4;
+const OPAQUE = 0xff000000;
+
+const decoder = new TextDecoder();
+/** Each frame is unpacked into the last one's memory. */
+const pictures = [];
 
 const asProtocol = (token) => "token." + btoa(String.fromCharCode(...new TextEncoder().encode(token)))
   .replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");
 
 function readFrame(buffer) {
-  let at = 4 + new DataView(buffer).getUint32(0, true);
-  const frame = JSON.parse(new TextDecoder().decode(new Uint8Array(buffer, 4, at - 4)));
-  frame.pictures = frame.pictures.map(([width, height]) => {
-    const pixels = new Uint8ClampedArray(buffer, at, width * height * 4);
-    at += pixels.length;
-    return new ImageData(pixels, width, height);
+  const end = 4 + new DataView(buffer).getUint32(0, true), runs = new Uint32Array(buffer.slice(end));
+  const frame = JSON.parse(decoder.decode(new Uint8Array(buffer, 4, end - 4)));
+  let next = 0;
+  frame.pictures = frame.pictures.map(([width, height], index) => {
+    if (pictures[index]?.width !== width || pictures[index].height !== height) pictures[index] = new ImageData(width, height);
+    const pixels = new Uint32Array(pictures[index].data.buffer);
+    // A run has its length where a pixel has its alpha.
+    for (let at = 0; at < pixels.length && next < runs.length; next++) {
+      pixels.fill(runs[next] | OPAQUE, at, (at += runs[next] >>> 24));
+    }
+    return pictures[index];
   });
   return frame;
 }
@@ -21,6 +31,7 @@ export class Link {
   #timer = 0;
   #token = "";
   #heardAt = 0;
+  #frames = 0;
 
   /** `on` has news(object), frame(frame), connected(), lost() and needsToken(wasWrong). */
   constructor(on) {
@@ -32,7 +43,7 @@ export class Link {
 
   connect(token = this.#token) {
     this.#drop();
-    this.#token = token;
+    [this.#token, this.#frames] = [token, 0];
     this.#heardAt = performance.now();
     const url = new URL("live", location.href);
     url.protocol = url.protocol.replace("http", "ws");
@@ -50,7 +61,7 @@ export class Link {
     this.#heardAt = performance.now();
     if (typeof data !== "string") {
       this.on.frame(readFrame(data));
-      this.#socket.send("drawn");
+      if (++this.#frames % FRAMES_A_RECEIPT === 0) this.#socket.send("drawn");
       return;
     }
     const news = JSON.parse(data);

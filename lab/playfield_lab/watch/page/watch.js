@@ -15,11 +15,13 @@ const RUN_STATES = {
   stopped: ["Stopped", "warning", "The run stopped before its end. The same train command resumes it, and this page will follow."],
 };
 const SLIDER_SETTLES_MS = 1500;
+const PANELS_MS = 50, SPARING_PANELS_MS = 300, LAST_FRAME_MS = 80, FEW_CORES = 4;
 const SMOOTH_FROM_WIDTH = 320;
 
 /** The newest of each kind of news, under the server's names. */
 let known = {};
 let isConnected = false, wasLost = false, driving = null, sliderMovedAt = -Infinity;
+let newestFrame = null, panelsShownAt = -Infinity, panelsTimer = 0;
 
 const values = new ValuePlot();
 const curve = new Curve(pickNearest);
@@ -63,10 +65,21 @@ function hear(news) {
 }
 
 function showFrame(frame) {
-  const [screen, ...tiles] = frame.pictures;
-  paint($("screen"), screen);
-  $("screen").classList.toggle("smooth", screen.width > SMOOTH_FROM_WIDTH);
+  paint($("screen"), frame.pictures[0]);
   $("screen").dataset.step = frame.all_steps;
+  newestFrame = frame;
+  clearTimeout(panelsTimer);
+  // On a small machine, the browser takes its time from the run.
+  const isSparing = known.run?.state === "training" && navigator.hardwareConcurrency <= FEW_CORES;
+  const wait = panelsShownAt + (isSparing ? SPARING_PANELS_MS : PANELS_MS) - performance.now();
+  if (wait <= 0) showPanels();
+  else panelsTimer = setTimeout(showPanels, wait + LAST_FRAME_MS);
+}
+
+function showPanels() {
+  const frame = newestFrame, [screen, ...tiles] = frame.pictures;
+  panelsShownAt = performance.now();
+  $("screen").classList.toggle("smooth", screen.width > SMOOTH_FROM_WIDTH);
   $("viewport").style.setProperty("--shape", `${screen.width} / ${screen.height}`);
   write("score", score(frame.score));
   write("game-count", `Game ${frame.game}${frame.last_score === null ? "" : ` · last scored ${score(frame.last_score)}`}`);
