@@ -1,6 +1,5 @@
 """What every interface of the server shares: the policies, the batchers, and the limits."""
 
-import math
 from collections.abc import Awaitable, Sequence
 from typing import TypeVar
 
@@ -11,7 +10,7 @@ from playfield.rpc.budget import charge
 from playfield.rpc.visits import current_visit
 from playfield_policy_server.api.streams import Streams
 from playfield_policy_server.inference.batcher import Batcher, Choices
-from playfield_policy_server.inference.decoding import Decoder
+from playfield_policy_server.inference.decoding import INLINE_BYTES, Decoder
 from playfield_policy_server.inference.model import Model
 from playfield_policy_server.inference.sampling import make_draws
 from playfield_policy_server.metrics import Metrics
@@ -66,26 +65,26 @@ class Replica:
     def admit(self, model: Model, count: int, with_logits: bool) -> Batcher:
         """Refuses the call, or charges it for its observations and its reply. Returns the batcher to give them to."""
         self.note(model, count)
-        batcher, game = self._quick if model.quick else self._slow, model.spec.game
+        batcher = self._quick if model.quick else self._slow
         batcher.admit(count)
-        logit_bytes = len(game.actions) * (_BYTES_A_RETURNED_OUTPUT if with_logits else _BYTES_AN_OUTPUT)
+        logit_bytes = model.logit_count * (_BYTES_A_RETURNED_OUTPUT if with_logits else _BYTES_AN_OUTPUT)
         reply_bytes = logit_bytes + _OUTPUTS_BESIDE_LOGITS * _BYTES_A_RETURNED_OUTPUT
-        charge(count * (math.prod(game.observation_shape) + reply_bytes))
+        charge(count * (model.observation_bytes + reply_bytes))
         return batcher
 
     async def act(
         self, model: Model, images: AnyImages, greedy: bool, seeds: Sequence[int] = (), with_logits: bool = True
     ) -> Choices:
-        count, shape = images.count, model.spec.game.observation_shape
-        self.note(model, count)
+        count, shape = images.count, model.observation_shape
         if not 1 <= count <= self.max_observations:
             raise InvalidArgument(f"observations: expected 1 to {self.max_observations} in one call, got {count}")
         if len(seeds) not in (0, count):
             raise InvalidArgument(f"seeds: expected none or {count}, one for each observation, got {len(seeds)}")
         batcher = self.admit(model, count, with_logits)
         # LZ4 is several times faster than the work on a screen.
-        work = count * math.prod(shape) // 4
+        work = count * model.observation_bytes // 4
         observations = await self.decoder.run(work, lambda: decode_images(images, shape, "observations"))
-        # The queue may have filled meanwhile.
-        batcher.admit(count)
-        return await batcher.act(model, observations, make_draws(count, greedy, seeds[:]))
+        if work > INLINE_BYTES:
+            # The queue may have filled meanwhile.
+            batcher.admit(count)
+        return await batcher.act(model, observations, make_draws(count, greedy, seeds[:] if seeds else ()))

@@ -1,7 +1,5 @@
 """What each revision has been asked, and how it answered. Kept as plain numbers, and made into metrics at a scrape."""
 
-import bisect
-import itertools
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -11,8 +9,8 @@ from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, M
 from prometheus_client.registry import Collector
 
 from playfield.rpc.visits import Visit
+from playfield_policy_server.histograms import Histogram
 
-SECONDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 MOST_RETIRED = 32
 """Of the revisions that get no share of the traffic, only this many keep their series."""
 
@@ -24,15 +22,9 @@ _USUAL_OUTCOMES = ("OK", "UNAVAILABLE", "FAILED_PRECONDITION", "INTERNAL")
 
 
 @dataclass(slots=True)
-class Timings:
-    counts: list[int] = field(default_factory=lambda: [0] * (len(SECONDS) + 1))
-    seconds: float = 0.0
-
-
-@dataclass(slots=True)
 class Tally:
     outcomes: Counter[str] = field(default_factory=lambda: Counter(dict.fromkeys(_USUAL_OUTCOMES, 0)))
-    answered: defaultdict[str, Timings] = field(default_factory=lambda: defaultdict(Timings))
+    answered: defaultdict[str, Histogram] = field(default_factory=lambda: defaultdict(Histogram))
     """By method. A refusal is quick, and would flatter them."""
     failed_seconds: float = 0.0
     observations: int = 0
@@ -65,10 +57,10 @@ class Usage(Collector):
 
     def of(self, policy: str, revision: str) -> Tally:
         key = self.key(policy, revision)
-        if key not in self._tallies:
+        if not (tally := self._tallies.get(key)):
             self._forget()
-            self._tallies[key] = Tally()
-        return self._tallies[key]
+            tally = self._tallies[key] = Tally()
+        return tally
 
     def peek(self, policy: str, revision: str) -> Tally | None:
         return self._tallies.get(self.key(policy, revision))
@@ -87,9 +79,7 @@ class Usage(Collector):
         if outcome != "OK":
             tally.failed_seconds += seconds
             return
-        timings = tally.answered[visit.method]
-        timings.counts[bisect.bisect_left(SECONDS, seconds)] += 1
-        timings.seconds += seconds
+        tally.answered[visit.method].observe(seconds)
         tally.observations += visit.observations
 
     def collect(self) -> Iterator[Metric]:
@@ -98,13 +88,11 @@ class Usage(Collector):
         latency = HistogramMetricFamily(
             "playfield_request_seconds", "From a request's arrival to its reply", labels=[*labels, "method"]
         )
-        bounds = [*(str(float(bound)) for bound in SECONDS), "+Inf"]
         for key, tally in tallies.items():
             for outcome, count in dict(tally.outcomes).items():
                 calls.add_metric([*key, outcome], count)
             for method, timings in tally.answered.copy().items():
-                buckets = list(zip(bounds, itertools.accumulate(timings.counts), strict=True))
-                latency.add_metric([*key, method], buckets, timings.seconds)
+                timings.add_to(latency, [*key, method])
         yield from (calls, latency)
         for name, meaning in (
             ("observations", "Observations answered"),

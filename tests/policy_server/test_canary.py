@@ -132,6 +132,8 @@ def test_a_folder_fills_and_changes_under_a_game(playfield, tmp_path):
         choose(pong, "2\n5")
         server.expect("each line needs a revision and its weight")
         assert shares() == {"2": 0.8, "5": 0.2}
+        with PolicyClient(playfield.serve(tmp_path).address) as of_a_new_replica:
+            assert of_a_new_replica.act(ONE).revision == "2"
         choose(pong, "5\n2 withdrawn")
         wait_for(lambda: session.step(SCREEN).revision == "5")
     with PolicyClient(server.address, revision="2") as client, pytest.raises(NotFound):

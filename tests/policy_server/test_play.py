@@ -254,7 +254,7 @@ def test_a_harness_trains_through_play_and_needs_the_trainers_token(playfield, t
                 await quitter.step(rgb, reward=1000)
             await asyncio.gather(*(play(client, seed, 5) for seed in range(4)))
             trainer.signal(signal.SIGTERM)
-            assert await asyncio.to_thread(trainer.wait) == 0
+            assert await asyncio.to_thread(trainer.wait) == 143
             second = playfield(*command, "--listen", trainer.address, env=token)
             await asyncio.gather(*(play(client, seed, 2000) for seed in range(4, 12)))
             return second

@@ -115,6 +115,9 @@ class AsyncPolicyClient:
         security = ClientSecurity(
             policy_token_file=file, plaintext=plaintext, tls_ca=ca, client_cert=cert, client_key=key
         )
+        if file and not file.is_file():
+            # A pipe can be read only once, and there may be several addresses.
+            token = security.token("policy")
         self._replicas = Replicas(addresses, security, token, retries)
         self._policy, self._revision, self._timeout, self._streams = policy, str(revision), timeout, streams
         self._merger = Merger(self._act) if merge else None

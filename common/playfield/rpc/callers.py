@@ -74,7 +74,7 @@ class Callers:
         """If the server is `guarded` by a token, the connections that have not shown it share a small part."""
         self._size, self._guarded, self._refused = size, guarded, refused
         self._callers: dict[str, Caller] = {}
-        self._port = 0
+        self._ports: list[int] = []
         self._glanced_at = self._counted_at = self._warned_at = self._alert_until = 0.0
         self._measured_at_cpu = self._due_at_cpu = 0.0
         self._least_resident = 0
@@ -86,7 +86,9 @@ class Callers:
 
     def watch(self, port: int) -> None:
         """For as long as the server that holds this object lasts."""
-        self._port = port
+        self._ports.append(port)
+        if len(self._ports) > 1:
+            return
         loop, alive = asyncio.get_running_loop(), weakref.ref(self)
 
         def tick() -> None:
@@ -116,7 +118,7 @@ class Callers:
             self._due_at_cpu = time.process_time() + spacing * (time.thread_time() - began)
 
     def _census(self) -> None:
-        found = {self.find(accepted.peer): accepted for accepted in sockets.accepted_on(self._port)}
+        found = {self.find(accepted.peer): accepted for accepted in sockets.accepted_on(*self._ports)}
         self._callers = {peer: caller for peer, caller in self._callers.items() if caller in found or caller.kept}
         for caller, accepted in found.items():
             caller.delivered = min(caller.delivered, accepted.received)

@@ -35,7 +35,7 @@ def status_text(message: str) -> str:
     return printable(message[:_STATUS_BYTES]).encode()[:_STATUS_BYTES].decode(errors="ignore")
 
 
-def _status_of(error: Exception, method: str) -> tuple[grpc.StatusCode, str]:
+def status_of(error: Exception, method: str) -> tuple[grpc.StatusCode, str]:
     if isinstance(error, PlayfieldError):
         return grpc.StatusCode[error.status], status_text(str(error))
     if isinstance(error, MemoryError):
@@ -69,7 +69,7 @@ def answers(
             except grpc.aio.BaseError:
                 raise
             except Exception as error:
-                code, details = _status_of(error, method.__name__)
+                code, details = status_of(error, method.__name__)
                 _forget_frames(error)
             return await context.abort(code, details)
         except grpc.aio.AbortError as abort:

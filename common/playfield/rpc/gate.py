@@ -6,6 +6,8 @@ import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import grpc
+
 from playfield.data.images import MAX_MESSAGE_BYTES
 from playfield.errors import PlayfieldError, StreamEnded, Unauthenticated
 from playfield.rpc.budget import Account, Budget
@@ -26,7 +28,8 @@ def _outcome_of(error: BaseException) -> tuple[str, str]:
         return error.status, error.reason
     if isinstance(error, MemoryError):
         return "UNAVAILABLE", "memory_full"
-    return "CANCELLED" if isinstance(error, asyncio.CancelledError | ConnectionError) else "INTERNAL", ""
+    caller_left = isinstance(error, asyncio.CancelledError | ConnectionError | grpc.aio.BaseError)
+    return "CANCELLED" if caller_left else "INTERNAL", ""
 
 
 class Gate:

@@ -1,15 +1,16 @@
 """What every server tells of its callers: metrics, warnings and the access log."""
 
-import functools
 import logging
 import platform
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from importlib import metadata
 from pathlib import Path
 
 import grpc
 from prometheus_client import CollectorRegistry, Counter, Gauge, Info
+from prometheus_client.core import CounterMetricFamily, Metric
 
 from playfield.rpc.access_log import AccessLog
 from playfield.rpc.credentials import Credentials
@@ -32,11 +33,10 @@ class Records:
         self.registry = registry = CollectorRegistry()
         self.observers: list[Callable[[Visit, str], None]] = []
         """Each is told of every request's end, with its status."""
-        calls = Counter("playfield_calls", "Requests, by gRPC status", ["method", "outcome"], registry=registry)
-        # Finding a labelled counter costs more than adding to it.
-        self._calls = functools.cache(calls.labels)
-        self._by_caller = Counter("playfield_caller_calls", "Requests, by caller", ["caller"], registry=registry)
-        self._callers: dict[str, Counter] = {}
+        # Plain numbers, since every request adds to them.
+        self._calls: defaultdict[tuple[str, str], int] = defaultdict(int)
+        self._callers: defaultdict[str, int] = defaultdict(int)
+        registry.register(self)
         self._refusals = Counter("playfield_refusals", "What was refused, and why", ["reason"], registry=registry)
         # Prometheus sees no increase in a series that begins above zero.
         for reason in REFUSALS:
@@ -51,9 +51,10 @@ class Records:
         self._refusals.labels(reason).inc(count)
 
     def request(self, visit: Visit, outcome: str, refusal: str) -> None:
-        self._calls(visit.method, outcome).inc()
-        if visit.party.name:
-            self._caller(visit.party.name).inc()
+        self._calls[visit.method, outcome] += 1
+        if name := visit.party.name:
+            has_room = name in self._callers or len(self._callers) < MOST_TOKENS
+            self._callers[name if has_room else "(other)"] += 1
         if refusal:
             self.refused(refusal)
         if refusal in TOKEN_REFUSALS:
@@ -63,12 +64,14 @@ class Records:
         if self._access_log:
             self._access_log.add(visit, outcome, refusal)
 
-    def _caller(self, name: str) -> Counter:
-        if name not in self._callers and len(self._callers) >= MOST_TOKENS:
-            name = "(other)"
-        if name not in self._callers:
-            self._callers[name] = self._by_caller.labels(name)
-        return self._callers[name]
+    def collect(self) -> Iterator[Metric]:
+        calls = CounterMetricFamily("playfield_calls", "Requests, by gRPC status", labels=["method", "outcome"])
+        for labels, count in self._calls.copy().items():
+            calls.add_metric(labels, count)
+        callers = CounterMetricFamily("playfield_caller_calls", "Requests, by caller", labels=["caller"])
+        for name, count in self._callers.copy().items():
+            callers.add_metric([name], count)
+        yield from (calls, callers)
 
     def _warn(self, visit: Visit, refusal: str) -> None:
         self._unreported += 1

@@ -27,7 +27,7 @@ def resident_bytes() -> int:
     return 0
 
 
-def _peer(connection: socket.socket) -> str:
+def peer_of(connection: socket.socket) -> str:
     host, port, *flow_and_zone = connection.getpeername()
     if host.startswith("::ffff:") or ":" not in host:
         return f"ipv4:{host.removeprefix('::ffff:')}:{port}"
@@ -48,22 +48,22 @@ def _borrow(descriptor: int) -> socket.socket:
         raise
 
 
-def accepted_on(port: int) -> list[Accepted]:
+def accepted_on(*ports: int) -> list[Accepted]:
     """Other systems have no /proc, so there it finds none."""
     found = []
     with contextlib.suppress(OSError):
         for descriptor in map(int, os.listdir("/proc/self/fd")):  # noqa: PTH208
             with contextlib.suppress(OSError, struct.error), _borrow(descriptor) as connection:
-                if connection.family in (socket.AF_INET, socket.AF_INET6) and connection.getsockname()[1] == port:
+                if connection.family in (socket.AF_INET, socket.AF_INET6) and connection.getsockname()[1] in ports:
                     (received,) = _TCP_INFO.unpack(
                         connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
                     )
-                    found.append(Accepted(descriptor, _peer(connection), received))
+                    found.append(Accepted(descriptor, peer_of(connection), received))
     return found
 
 
 def hang_up(accepted: Accepted) -> None:
     """gRPC then sees the connection end, and frees all that it held."""
     with contextlib.suppress(OSError), _borrow(accepted.descriptor) as connection:
-        if connection.family != socket.AF_UNIX and _peer(connection) == accepted.peer:
+        if connection.family != socket.AF_UNIX and peer_of(connection) == accepted.peer:
             connection.shutdown(socket.SHUT_RDWR)

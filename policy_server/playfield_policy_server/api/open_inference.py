@@ -180,7 +180,6 @@ class OpenInferenceService:
 
     async def _infer(self, request: pb.InferenceRequest, known: Collection[str] = ("greedy",)) -> pb.InferenceResponse:
         model = await self._replica.store.for_call(request.model_name, request.model_version)
-        self._replica.note(model, 0)
         _check_parameters(request, known)
         wanted = _wanted(request)
         greedy = "greedy" in request.parameters and request.parameters["greedy"].bool_param

@@ -56,7 +56,7 @@ def model_statistics(name: str, revision: str, tally: Tally) -> pb.InferenceMode
         inference_count=tally.observations,
         execution_count=tally.batches,
         inference_stats=pb.InferenceDurations(
-            success=_duration(answered, sum(timings.seconds for timings in tally.answered.values())),
+            success=_duration(answered, sum(timings.sum for timings in tally.answered.values())),
             fail=_duration(tally.outcomes.total() - answered, tally.failed_seconds),
             queue=_duration(answered, tally.queue_seconds),
             compute_infer=_duration(answered, tally.compute_seconds),

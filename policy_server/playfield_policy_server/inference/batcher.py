@@ -133,10 +133,12 @@ class Batcher:
         self._workers.close()
 
     def _take(self, call: _Call, count: int) -> _Piece:
-        rows = slice(call.taken, call.taken + count)
+        start, whole = call.taken, len(call.draws)
         call.taken += count
-        self._waiting[_kind(len(call.observations))].add(call.party, -count)
-        return _Piece(call, rows.start, call.observations[rows], call.draws[rows])
+        self._waiting[_kind(whole)].add(call.party, -count)
+        if count == whole:
+            return _Piece(call, 0, call.observations, call.draws)
+        return _Piece(call, start, call.observations[start : call.taken], call.draws[start : call.taken])
 
     def _schedule(self) -> None:
         # At the end of this turn of the loop, so that calls which arrived together go together.
@@ -292,22 +294,24 @@ class Batcher:
             call = piece.call
             if call.answer.done():
                 continue
-            if all(sound[rows]):
-                _deliver(piece, Choices(actions[rows], log_probs[rows], values[rows], logits[rows]))
-            else:
+            if not all(sound[rows]):
                 call.answer.set_exception(PlayfieldError(f"policy {call.model.name} gave NaN for an observation"))
+            elif len(pieces) == 1:
+                _deliver(piece, outcome)
+            else:
+                _deliver(piece, Choices(actions[rows], log_probs[rows], values[rows], logits[rows]))
 
 
 def _deliver(piece: _Piece, choices: Choices) -> None:
     call = piece.call
+    if len(piece.draws) == len(call.draws):
+        call.answer.set_result(choices)
+        return
     call.parts[piece.start] = choices
     call.missing -= len(piece.draws)
-    if call.missing:
-        return
-    if len(call.parts) > 1:
+    if not call.missing:
         parts = [call.parts[start] for start in sorted(call.parts)]
-        choices = Choices(*map(np.concatenate, zip(*parts, strict=True)))
-    call.answer.set_result(choices)
+        call.answer.set_result(Choices(*map(np.concatenate, zip(*parts, strict=True))))
 
 
 def _stuck_error(model: Model) -> PlayfieldError:

@@ -1,6 +1,6 @@
 """Sharing a server among its callers: names take turns, and so do the clients under each name."""
 
-from collections import Counter, OrderedDict, deque
+from collections import OrderedDict, deque
 from typing import Generic, TypeVar
 
 from playfield.rpc.visits import Party
@@ -54,13 +54,13 @@ class Backlog:
     def __init__(self, limit: int) -> None:
         self.total, self._limit = 0, limit
         self._names: dict[str, dict[str, int]] = {}
-        self._name_totals: Counter[str] = Counter()
+        self._name_totals: dict[str, int] = {}
 
     def add(self, party: Party, count: int) -> None:
         """A negative count takes away."""
         name, client = party
         self.total += count
-        self._name_totals[name] += count
+        self._name_totals[name] = self._name_totals.get(name, 0) + count
         clients = self._names.setdefault(name, {})
         if held := clients.pop(client, 0) + count:
             clients[client] = held
@@ -70,7 +70,7 @@ class Backlog:
     def has_room(self, party: Party) -> bool:
         if self.total < self._limit:
             return True
-        name_total, name_share = self._name_totals[party.name], self._limit / len(self._names)
+        name_total, name_share = self._name_totals.get(party.name, 0), self._limit / len(self._names)
         if name_total < name_share:
             return True
         clients = self._names[party.name]

@@ -1,6 +1,7 @@
 """A policy file, checked and ready to run."""
 
 import functools
+import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -43,6 +44,19 @@ class Model:
     def version(self) -> PolicyVersion:
         """As every reply carries it."""
         return self.spec.version.to_proto()
+
+    @functools.cached_property
+    def observation_shape(self) -> tuple[int, ...]:
+        """Every call asks for this and the next two."""
+        return self.spec.game.observation_shape
+
+    @functools.cached_property
+    def observation_bytes(self) -> int:
+        return math.prod(self.observation_shape)
+
+    @functools.cached_property
+    def logit_count(self) -> int:
+        return len(self.spec.game.actions)
 
     def run(self, observations: Pixels) -> tuple[Floats, Floats]:
         logits, values = self.session.run(["logits", "value"], {"observations": observations}, self._options)

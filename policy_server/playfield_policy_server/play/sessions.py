@@ -44,7 +44,8 @@ class Session:
     async def decide(self, request: pb.PlayRequest) -> pb.PlayResponse:
         ends = request.terminated or request.truncated
         self._check(request, ends)
-        model = await self._model(request)
+        begins = request.new_game or (self._first and not (request.history or request.game_revision))
+        model = await self._model(request, begins)
         game = model.spec.game
         if request.HasField("reward") and not self._recorder:
             self._recorder = self._enrol()
@@ -97,6 +98,8 @@ class Session:
             reply.index = game.fire_action or 0
         reply.name, reply.ale_code = game.actions[reply.index]
         self._observation, self._first = observation, False
+        self._count(model, begins, self._kept_revision(model.name, request))
+        self._playing = model.name, model.revision
         return reply
 
     def _check(self, request: pb.PlayRequest, ends: bool) -> None:
@@ -113,7 +116,7 @@ class Session:
         if not (ends or request.HasField("screen")):
             raise InvalidArgument("screen: expected one, got none")
 
-    async def _model(self, request: pb.PlayRequest) -> Model:
+    async def _model(self, request: pb.PlayRequest, begins: bool) -> Model:
         store, names = self._replica.store, self._names
         for field, name in names.items():
             names[field] = getattr(request, field)[:_LONGEST_NAME] or name
@@ -123,16 +126,14 @@ class Session:
             if not fitting:
                 raise PlayfieldError(f"no policy here plays {game[:100]!r}; this server has {store.names}")
             policy = fitting[0] if len(fitting) == 1 else ""
-        begins = request.new_game or (self._first and not (request.history or request.game_revision))
-        kept = "" if begins else self._kept_revision(policy, request)
         if names["revision"]:
             model = await store.model(policy, names["revision"])
+        elif begins:
+            model = store.for_new_game(policy)
         else:
-            model = store.for_new_game(policy) if begins else await store.for_game_on(policy, kept)
+            model = await store.for_game_on(policy, self._kept_revision(policy, request))
         if game and not same_game(game, model.spec.game.name):
             raise PlayfieldError(f"this harness plays {game!r}, but policy {model.name} plays {model.spec.game.name}")
-        self._playing = model.name, model.revision
-        self._count(model, begins, kept)
         return model
 
     def _kept_revision(self, policy: str, request: pb.PlayRequest) -> str:

@@ -8,7 +8,7 @@
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 MOST_SHARES = 8
 
@@ -24,6 +24,8 @@ class Choice:
     """The fraction of the traffic that each other revision takes from it."""
     withdrawn: frozenset[str] = frozenset()
     problem: str = ""
+    first: str = field(default="", compare=False)
+    """The first revision named, for a replica that meets a problem and has nothing else to go by."""
 
 
 def _revision(text: str) -> str:
@@ -40,9 +42,9 @@ def parse_choice(text: str, revisions: Collection[str]) -> Choice:
         match = None if _revision(line) in revisions else _LINE.fullmatch(line)
         revision = _revision(match[1] if match else line)
         if revision in said:
-            return Choice("", problem=f"it names {revision[:100]} twice")
+            return Choice("", problem=f"it names {revision[:100]} twice", first=next(iter(said)))
         said[revision] = match[2] if match else None
-    return _weigh(said) if said else Choice("")
+    return replace(_weigh(said), first=next(iter(said))) if said else Choice("")
 
 
 def _weigh(said: Mapping[str, str | None]) -> Choice:

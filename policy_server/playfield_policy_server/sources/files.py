@@ -168,6 +168,8 @@ class FileSource:
         newest_first, chosen = list(reversed(entry.files)), entry.choice.main
         if chosen is None:
             return newest_first
+        if not chosen and name not in self._current:
+            chosen = entry.choice.first
         named = [chosen] if chosen in entry.files else []
         if chosen and not named:
             self._complain(f"`current` of {name} names {chosen[:100]}.onnx: No such file; it must be UTF-8 text")

@@ -100,6 +100,9 @@ class _Folder:
             text = read_regular(f"{self.path}/{_CHOICE}", _CHOICE_BYTES).decode("utf-8-sig", "replace")
         except (OSError, InvalidArgument):
             return Choice("", problem=f"it must be a file of up to {_CHOICE_BYTES} bytes that this server can read")
+        if "\0" in text:
+            # UTF-16, which names no revision.
+            return Choice(presentable(text.strip()))
         lines = (presentable(line.replace("\t", " ").strip()) for line in text.split("\n"))
         return parse_choice("\n".join(lines), revisions)
 

@@ -16,7 +16,8 @@ from playfield_policy_server.sources.layout import File, read_regular
 from playfield_policy_server.sources.trials import Request, Trials
 
 _RETRY_SECONDS = 5.0
-_IDLE_SECONDS = 10.0
+# Longer than between a live run's checkpoints, so that one process tries them all.
+_IDLE_SECONDS = 30.0
 
 
 class Loaded(NamedTuple):

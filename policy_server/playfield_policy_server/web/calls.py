@@ -12,7 +12,7 @@ from google.protobuf.message import Message
 from playfield.errors import InvalidArgument, printable
 from playfield.rpc import sockets
 from playfield.rpc.budget import MIB, current_account
-from playfield.rpc.callers import CALL_BYTES, Caller, Callers
+from playfield.rpc.callers import CALL_BYTES, Caller
 from playfield.rpc.gate import Gate
 from playfield.rpc.messages import Reader
 from playfield.rpc.visits import Visit
@@ -128,7 +128,7 @@ class Stream:
 class Calls:
     def __init__(self, gate: Gate, port: int) -> None:
         self.gate = gate
-        self.callers = Callers(gate.most_bytes * 4, gate.guarded, gate.records.refused)
+        self.callers = gate.callers
         self.callers.watch(port)
         self._readers: dict[type[Message], Reader] = {}
 
@@ -142,7 +142,7 @@ class Calls:
         self, method: str, request: web.Request, headers: Mapping[str, str], *, stream: bool = False
     ) -> Iterator[Call]:
         try:
-            peer = sockets._peer(request.get_extra_info("socket"))
+            peer = sockets.peer_of(request.get_extra_info("socket"))
         except (OSError, AttributeError):
             raise ConnectionResetError from None
         caller = self.callers.find(peer)

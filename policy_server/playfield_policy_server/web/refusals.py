@@ -6,7 +6,7 @@ from typing import NamedTuple
 from aiohttp import web
 
 from playfield.errors import PlayfieldError
-from playfield.rpc.calls import _status_of as status_of
+from playfield.rpc.calls import status_of
 
 _HTTP_STATUSES = {
     "INVALID_ARGUMENT": HTTPStatus.BAD_REQUEST,
