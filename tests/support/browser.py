@@ -29,4 +29,4 @@ def new_page(browser, width=1280, height=800, **options):
         page, errors = context.new_page(), []
         page.on("pageerror", lambda error: errors.append(error))
         yield page
-        assert not errors
+        assert not errors, [error.stack or error.message for error in errors]

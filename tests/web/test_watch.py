@@ -1,6 +1,7 @@
 """`playfield watch`, in a real browser."""
 
 import asyncio
+import functools
 import json
 import re
 import signal
@@ -15,12 +16,14 @@ from playwright.sync_api import expect
 
 from playfield.data.frames import convert, make_frame
 from playfield.spec import Action, GameSettings, GameSpec
+from playfield_lab.watch import pictures
 from playfield_lab.watch.game import open_game
 from playfield_lab.watch.progress import Progress
 from tests.support.balancers import write_certificates
 from tests.support.browser import new_page
 from tests.support.policies import always, game
 from tests.support.processes import PONG, TOY, alive, refusal, summary, wait_for
+from tests.support.screens import asymmetric_screen
 from tests.support.toys import MATCH, SMALL
 
 slow = pytest.mark.slow
@@ -38,16 +41,22 @@ def advance(page, steps=3):
     wait_for(lambda: step_of(page) >= goal)
 
 
-def picture(page):
-    """The game's screen, as RGB."""
-    script = "screen => [...screen.getContext('2d').getImageData(0, 0, screen.width, screen.height).data]"
-    return np.array(page.eval_on_selector("#screen", script)).reshape(210, 160, 4)[..., :3]
+def paddle_stays(page, rows):
+    """Whether Pong's right paddle, which is green, is in those rows of the screen for the next ten steps."""
+    column = "screen => [...screen.getContext('2d').getImageData(141, 0, 1, 210).data]"
+    for _ in range(5):
+        advance(page, 2)
+        if [92, 186, 92, 255] not in np.reshape(page.eval_on_selector("#screen", column), (-1, 4))[rows].tolist():
+            return False
+    return True
 
 
-def paddle_height(page):
-    """Of the right paddle, down from the top of Pong's court."""
-    court = picture(page)[34:194]
-    return np.flatnonzero((court[:, 141] != court[:, 120]).any(1)).mean()
+def steps_for_a_click(page):
+    before = step_of(page)
+    page.click("#step")
+    wait_for(lambda: step_of(page) > before)
+    page.wait_for_timeout(500)
+    return step_of(page) - before
 
 
 def curve_points(page):
@@ -72,10 +81,10 @@ def test_a_file_plays_and_can_be_paused_stepped_and_taken_over(pong, page):
 
     page.keyboard.press("t")
     expect(page.locator("#player")).to_have_text("You are playing")
-    for key, is_there in (("ArrowUp", lambda height: height < 15), ("ArrowDown", lambda height: height > 145)):
+    for key, action, rows in (("ArrowUp", "Right", slice(34, 50)), ("ArrowDown", "Left", slice(178, 194))):
         page.keyboard.down(key)
-        advance(page, 25)
-        assert is_there(paddle_height(page))
+        expect(page.locator("#actions .yours .name")).to_have_text(action)
+        wait_for(functools.partial(paddle_stays, page, rows))
         page.keyboard.up(key)
     expect(page.locator("#actions .yours .name")).to_have_text("No-op")
     page.keyboard.press("t")
@@ -85,12 +94,8 @@ def test_a_file_plays_and_can_be_paused_stepped_and_taken_over(pong, page):
     expect(page.locator("#speed")).to_have_value("2")
     page.keyboard.press("p")
     expect(page.locator("#flag")).to_have_text("Paused")
-    page.wait_for_timeout(1000)
-    paused_at = step_of(page)
-    page.click("#step")
-    expect(page.locator("#screen")).to_have_attribute("data-step", str(paused_at + 1))
-    page.wait_for_timeout(500)
-    assert step_of(page) == paused_at + 1
+    # The first try may also bring a frame from before the pause.
+    assert 1 in (steps_for_a_click(page) for _ in range(3))
     page.click("#pause")
     advance(page)
     assert all(url.startswith(pong.http) for url in asked)
@@ -269,3 +274,12 @@ def test_the_curve_follows_a_log_that_is_torn_cut_back_or_long(tmp_path):
     assert curve[-1] == (9999, 7)
     log.write_text(lines([2], 5))
     assert progress.read()["curve"] == [(2, 5)]
+
+
+def test_a_packed_picture_loses_nothing():
+    picture = np.zeros((30, 700, 3), np.uint8)
+    picture[10:20] = asymmetric_screen(0, 10, 700)
+    screen = pictures.screen(picture)
+    runs = np.frombuffer(pictures.pack(screen), np.uint8).reshape(-1, 4)
+    assert screen.shape[1] == 640
+    assert (np.repeat(runs[:, :3], runs[:, 3], 0) == screen[..., :3].reshape(-1, 3)).all()

@@ -56,6 +56,9 @@ class Site:
         self._controls, self._viewers = Controls(subject.which.revision), Viewers()
         self._progress = Progress(subject.run) if subject.run else None
         self._stage: Stage | None = None
+        # A page is told things in the order that they were first told, and it needs these before the rest.
+        self._viewers.tell("source", {"kind": subject.kind, "name": str(subject.source), "speeds": SPEEDS})
+        self._tell_controls()
 
     def _open_stage(self) -> "Stage":
         # Loading emulators and onnxruntime takes a second, which a run that nobody watches need not pay.
@@ -73,10 +76,6 @@ class Site:
 
     async def serve(self, stop: asyncio.Event, on_ready: Callable[[str], object]) -> None:
         """`on_ready` is given the page's URL."""
-        source = self._subject.source
-        kind = "run" if self._subject.run else "file" if isinstance(source, Path) else "server"
-        self._viewers.tell("source", {"kind": kind, "name": str(source), "speeds": SPEEDS})
-        self._tell_controls()
         if not self._is_private:
             self._gate.watch(self._listener.address.port)
         async with self._listener.serving([web.get("/live", self._live), web.get("/{name:.*}", self._file)]):

@@ -185,7 +185,8 @@ class Stage:
         now = time.monotonic()
         on_time = now < self._due_at + _CATCH_UP_SECONDS
         self._due_at = (min(self._due_at, now) if on_time else now) + 1 / rate
-        is_shown = rate <= _MOST_FRAMES_A_SECOND or now >= self._shown_at + 1 / _MOST_FRAMES_A_SECOND
+        # Half a step's grace keeps the rhythm even.
+        is_shown = rate <= _MOST_FRAMES_A_SECOND or now + 0.5 / rate >= self._shown_at + 1 / _MOST_FRAMES_A_SECOND
         if is_shown:
             self._show(match, decision)
         while True:

@@ -17,3 +17,9 @@ class Subject(NamedTuple):
     greedy: bool
     module: str | None
     """It registers the game, and the user named it."""
+
+    @property
+    def kind(self) -> str:
+        if self.run:
+            return "run"
+        return "file" if isinstance(self.source, Path) else "server"

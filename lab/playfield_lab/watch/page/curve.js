@@ -61,7 +61,8 @@ export class Curve {
     const { run, marks } = this.#state, points = run.curve;
     const [low, high] = scoreRange(points.map((point) => point[1]), marks);
     const levels = ticks(low, high, height / 48);
-    const left = 12 + 7 * Math.max(2, ...levels.map((level) => count(level).length));
+    const label = new Set(levels.map(count)).size === levels.length ? count : (level) => `${Number(level.toPrecision(8))}`;
+    const left = 12 + 7 * Math.max(2, ...levels.map((level) => label(level).length));
     const right = width - MARGIN.right, bottom = height - MARGIN.bottom;
     const reached = Math.max(run.steps ?? 0, points.at(-1)?.[0] ?? 0, 100);
     const end = reached / Math.min(Math.max(run.state === "finished" ? 1 : run.share_done ?? 0, 0.85), 1);
@@ -73,7 +74,7 @@ export class Curve {
     const steps = ticks(0, end, width / 90).filter((step) => x(step) < width - 16);
     this.#svg.replaceChildren(
       ...levels.map((level) => shape("line", "grid", { x1: left, x2: right, y1: y(level), y2: y(level) })),
-      ...levels.map((level) => shape("text", "", { x: left - 8, y: y(level) + 4, "text-anchor": "end" }, count(level))),
+      ...levels.map((level) => shape("text", "", { x: left - 8, y: y(level) + 4, "text-anchor": "end" }, label(level))),
       ...steps.map((step) => shape("text", "", { x: x(step), y: height - 3, "text-anchor": "middle" }, step ? count(step) : "0 steps")),
       ...(points.length ? this.#line(plot, points) : [this.#emptyNote(plot)]),
       ...this.#mark(plot, "human", "Human", marks.human),

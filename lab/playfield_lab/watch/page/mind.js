@@ -93,10 +93,11 @@ export class ValuePlot {
     this.#frame = frame;
     const { values, rewards } = frame, { width, height, colours } = this;
     const last = values.length - 1, least = Math.min(...values), most = Math.max(...values);
-    write("value", Math.abs(values[last]) < 100 ? values[last].toFixed(2).replace("-", "−") : score(values[last]));
+    const hasTwoDecimals = Math.max(most, -least) >= 0.1 && Math.abs(values[last]) < 100;
+    write("value", hasTwoDecimals ? values[last].toFixed(2).replace("-", "−") : score(values[last]));
 
     // A value that hardly moves is drawn as flat, not as noise.
-    const span = Math.max(most - least, Math.abs(most) / 10, 1e-9), middle = (most + least) / 2, left = 40, margin = 6;
+    const span = Math.max(most - least, Math.abs(most) / 10) || 2, middle = (most + least) / 2, left = 40, margin = 6;
     const x = (index) => width - margin - ((last - index) / (this.remembered - 1)) * (width - margin - left);
     const y = (value) => height / 2 - ((value - middle) / span) * (height - 2 * margin);
     const pen = this.#canvas.getContext("2d");

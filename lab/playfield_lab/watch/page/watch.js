@@ -99,7 +99,7 @@ function status() {
   if (wasLost) return ["Disconnected", "bad", `${known.error ? `Refused: ${known.error}` : "The connection was lost"}. Trying to reconnect.`];
   if (run) {
     const [word, tone, banner] = RUN_STATES[run.state];
-    return [word, tone, banner ?? (notice?.kind === "elsewhere" ? notice.text : "")];
+    return [word, tone, [banner, notice?.kind === "elsewhere" && notice.text].filter(Boolean).join(" ")];
   }
   if (!source || source.kind === "run") return ["Connecting", ""];
   if (notice === undefined) return ["Starting", ""];
@@ -129,7 +129,9 @@ function showStatus() {
 
 function policyName({ revision, steps }) {
   if (steps === null) return `revision ${revision}`;
-  return steps ? `${count(steps)} steps` : "untrained";
+  if (steps) return `${count(steps)} steps`;
+  // An imported policy does not know for how long it was trained.
+  return known.source.kind === "run" ? "untrained" : known.game?.algorithm ?? "";
 }
 
 function showControls() {
