@@ -9,6 +9,7 @@ import pytest
 from playfield import PolicyClient
 from playfield.errors import InvalidArgument, NotFound, PlayfieldError
 from playfield.files import replace_file
+from playfield_policy_server.convert.quantize import quantize
 from playfield_policy_server.inference.model import load_model
 from playfield_policy_server.sources.layout import Layout
 from tests.support.balancers import BALANCERS, Fleet
@@ -162,3 +163,13 @@ def test_two_hundred_swaps_under_load(playfield, tmp_path, balancer):
     assert all(isinstance(revision, str) for revision in seen)
     assert len(set(seen)) > 100
     assert max(memory[10:]) < max(memory[:10]) + 25
+
+
+@pytest.mark.slow
+def test_an_int8_file_is_told_apart_from_its_source(playfield, tmp_path):
+    (tmp_path / "whole.onnx").write_bytes(PONG.read_bytes())
+    (tmp_path / "small.onnx").write_bytes(quantize(PONG.read_bytes(), observations(16)))
+    with PolicyClient(playfield.serve(tmp_path).address) as client:
+        small, whole = client.describe().values()
+    assert (small.precision, whole.precision) == ("int8", "float32")
+    assert small.spec.version == whole.spec.version._replace(run=f"{whole.spec.version.run}-int8")
