@@ -3,6 +3,7 @@
 import json
 import math
 import struct
+import zlib
 from collections import deque
 
 from playfield.client.asynchronous import Decisions
@@ -61,7 +62,7 @@ class Match:
         self._games, self._steps, self._score = self._games + 1, 0, 0.0
 
     def frame(self, decision: Decisions) -> bytes:
-        """The length of a JSON header, the header, and then each of its `pictures`, packed.
+        """Deflated: the length of a JSON header, the header, and then each of its `pictures`, packed.
 
         `chosen` and `played` have an action for each branch, counted from that branch's first.
         """
@@ -81,4 +82,6 @@ class Match:
             "rewards": {index + 1: reward for index, reward in enumerate(self._rewards) if reward},
         }
         text = json.dumps(header, separators=(",", ":")).encode()
-        return b"".join([struct.pack("<I", len(text)), text, *(pictures.pack(picture) for picture in self._pictures)])
+        parts = [struct.pack("<I", len(text)), text, *map(pictures.pack, self._pictures)]
+        # Chromium hands a page its messages a kilobyte at a time, which costs more than inflating them.
+        return zlib.compress(b"".join(parts), level=1)

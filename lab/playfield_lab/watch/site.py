@@ -112,7 +112,7 @@ class Site:
 
     async def _live(self, request: web.Request) -> web.StreamResponse:
         visit = self._gate.visit("Watch", request.remote or "", headers_with_tokens(request), stream=True)
-        async with accepted(request, _ORDER_BYTES, compress=not self._is_private) as socket:
+        async with accepted(request, _ORDER_BYTES) as socket:
             with contextlib.nullcontext() if self._is_private else visit:
                 await self._attend(socket)
         return socket

@@ -41,7 +41,7 @@ class Call:
 
     def heard(self, size: int) -> None:
         self._caller.heard(size)
-        self._calls.callers.glance()
+        self._calls.gate.callers.glance()
 
     async def body(self) -> bytes:
         request, most = self.request, self._calls.gate.most_bytes
@@ -128,8 +128,7 @@ class Stream:
 class Calls:
     def __init__(self, gate: Gate, port: int) -> None:
         self.gate = gate
-        self.callers = gate.callers
-        self.callers.watch(port)
+        gate.callers.watch(port)
         self._readers: dict[type[Message], Reader] = {}
 
     def reader(self, kind: type[Message]) -> Reader:
@@ -145,7 +144,7 @@ class Calls:
             peer = sockets.peer_of(request.get_extra_info("socket"))
         except (OSError, AttributeError):
             raise ConnectionResetError from None
-        caller = self.callers.find(peer)
+        caller = self.gate.callers.find(peer)
         caller.heard(sum(len(name) + len(value) + 4 for name, value in request.raw_headers))
         with self.gate.visit(method, peer, headers, stream=stream, certified=_certified_name(request)) as visit:
             caller.keep(CALL_BYTES)

@@ -30,11 +30,11 @@ def headers_with_tokens(request: web.Request) -> dict[str, str]:
 
 
 class Socket(web.WebSocketResponse):
-    def __init__(self, most_bytes: int, compress: bool) -> None:
+    def __init__(self, most_bytes: int) -> None:
         super().__init__(
             protocols=[PROTOCOL],
             max_msg_size=most_bytes,
-            compress=compress,
+            compress=False,
             heartbeat=_HEARTBEAT_SECONDS,
             timeout=_PARTING_SECONDS,
         )
@@ -66,9 +66,9 @@ class Socket(web.WebSocketResponse):
 
 
 @contextlib.asynccontextmanager
-async def accepted(request: web.Request, most_bytes: int, *, compress: bool = False) -> AsyncIterator[Socket]:
+async def accepted(request: web.Request, most_bytes: int) -> AsyncIterator[Socket]:
     """An error within is sent as the last message, since a page cannot read an HTTP status here."""
-    socket = Socket(most_bytes, compress)
+    socket = Socket(most_bytes)
     if not socket.can_prepare(request):
         raise InvalidArgument("expected a WebSocket at this path, got a plain request")
     await socket.prepare(request)

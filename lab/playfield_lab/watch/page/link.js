@@ -10,6 +10,21 @@ const pictures = [];
 const asProtocol = (token) => "token." + btoa(String.fromCharCode(...new TextEncoder().encode(token)))
   .replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");
 
+async function inflate(deflated) {
+  const { readable, writable } = new DecompressionStream("deflate"), writer = writable.getWriter(), reader = readable.getReader();
+  writer.write(deflated);
+  writer.close();
+  const parts = [];
+  for (let part; (part = (await reader.read()).value); ) parts.push(part);
+  const whole = new Uint8Array(parts.reduce((size, part) => size + part.length, 0));
+  let at = 0;
+  for (const part of parts) {
+    whole.set(part, at);
+    at += part.length;
+  }
+  return whole.buffer;
+}
+
 function readFrame(buffer) {
   const end = 4 + new DataView(buffer).getUint32(0, true), runs = new Uint32Array(buffer.slice(end));
   const frame = JSON.parse(decoder.decode(new Uint8Array(buffer, 4, end - 4)));
@@ -32,6 +47,8 @@ export class Link {
   #token = "";
   #heardAt = 0;
   #frames = 0;
+  /** Frames are drawn in turn. */
+  #drawing = Promise.resolve();
 
   /** `on` has news(object), frame(frame), connected(), lost() and needsToken(wasWrong). */
   constructor(on) {
@@ -60,8 +77,8 @@ export class Link {
   #hear(data) {
     this.#heardAt = performance.now();
     if (typeof data !== "string") {
-      this.on.frame(readFrame(data));
-      if (++this.#frames % FRAMES_A_RECEIPT === 0) this.#socket.send("drawn");
+      const socket = this.#socket;
+      this.#drawing = this.#drawing.then(() => this.#draw(data, socket)).catch(reportError);
       return;
     }
     const news = JSON.parse(data);
@@ -72,6 +89,13 @@ export class Link {
     }
     if ("you" in news) this.on.connected();
     this.on.news(news);
+  }
+
+  async #draw(deflated, socket) {
+    const inflated = await inflate(deflated);
+    if (socket !== this.#socket) return;
+    if (++this.#frames % FRAMES_A_RECEIPT === 0) socket.send("drawn");
+    this.on.frame(readFrame(inflated));
   }
 
   /** A network that vanishes closes nothing. */
