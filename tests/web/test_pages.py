@@ -100,3 +100,13 @@ def test_the_example_game_learns_from_its_one_command(playfield, page, tmp_path)
     assert train.wait() == 0
     assert summary(tmp_path)["score"] >= 7
     assert first < 4 < float(page.inner_text("#score"))
+
+
+def test_rewards_from_a_page_need_the_trainers_token(playfield, page, tmp_path):
+    tokens = {"PLAYFIELD_POLICY_TOKEN": TOKEN, "PLAYFIELD_TRAINER_TOKEN": "may-train"}
+    addresses = ["--web=127.0.0.1:0", "--listen=127.0.0.1:0"]
+    train = playfield("train", "own", "--actions=a,b", *addresses, "--run-dir", tmp_path, env=tokens)
+    page.goto(train.http)
+    for offered, status in ((None, "UNAUTHENTICATED"), (TOKEN, "UNAUTHENTICATED"), ("may-train", "none")):
+        page.evaluate(BEGIN, ["", {"token": TOKEN, "trainerToken": offered, "greedy": False}])
+        assert page.evaluate(FAILURE, {"reward": 0}) == status

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from playfield.client.asynchronous import AsyncPolicyClient, ServedPolicy
-from playfield.errors import InvalidArgument, NotFound, Unavailable, suggestion
+from playfield.errors import InvalidArgument, NotFound, PlayfieldError, Unavailable, suggestion
 from playfield.rpc.security import ClientSecurity, ServerSecurity, Service
 from playfield.spec import PolicySpec
 from playfield_lab.watch.subject import Subject
@@ -115,18 +115,21 @@ async def open_policies(subject: Subject) -> AsyncIterator[Policies]:
         if isinstance(source, str):
             connect = functools.partial(AsyncPolicyClient.secured, source, security, timeout=_PATIENCE_SECONDS)
         else:
-            folder = _as_policies(source, stack) if subject.run else source
-            address, token = await _serve(folder, stack)
+            address, token = await (_serve_run if subject.run else _serve)(source, stack)
             connect = functools.partial(AsyncPolicyClient, address, token=token, timeout=_LOADING_SECONDS)
         yield await stack.enter_async_context(contextlib.aclosing(Policies(connect, offer)))
 
 
-def _as_policies(run: Path, stack: contextlib.AsyncExitStack) -> Path:
-    """A folder in which one server finds both the run's newest policy and those that it has kept."""
+async def _serve_run(run: Path, stack: contextlib.AsyncExitStack) -> tuple[str, str]:
+    """Through a folder in which one server finds both the run's newest policy and those that it has kept."""
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="playfield-watch-")))
-    (folder / f"{_CHECKPOINTED}.onnx").symlink_to(run.absolute() / POLICY)
+    checkpointed = folder / f"{_CHECKPOINTED}.onnx"
+    checkpointed.symlink_to(run.absolute() / POLICY)
     (folder / KEPT).symlink_to(run.absolute() / KEPT)
-    return folder
+    try:
+        return await _serve(folder, stack)
+    except PlayfieldError as error:
+        raise PlayfieldError(str(error).replace(str(checkpointed), str(run / POLICY))) from None
 
 
 async def _serve(path: Path, stack: contextlib.AsyncExitStack) -> tuple[str, str]:
