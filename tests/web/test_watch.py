@@ -216,6 +216,11 @@ def test_a_live_server_is_watched_behind_a_token_and_its_loss_is_told(playfield,
         expect(page.locator("#actions .chosen .name")).to_have_text("b")
         page.locator("#history").press("Home")
         expect(page.locator("#actions .chosen .name")).to_have_text(MARKUP)
+        page.keyboard.press("t")
+        expect(page.locator("#flag")).to_have_text("The game waits for your move")
+        page.keyboard.press("3")
+        expect(page.locator("#actions .yours .name")).to_have_text("c")
+        page.keyboard.press("Escape")
         assert page.locator("main img").count() == 0
 
         server.signal(signal.SIGKILL)

@@ -7,7 +7,7 @@ const KEYS = {
   KeyW: "UP", KeyS: "DOWN", KeyA: "LEFT", KeyD: "RIGHT",
 };
 const LABELS = { LEFT: "←", UP: "↑", DOWN: "↓", RIGHT: "→", FIRE: "Fire" };
-const MOST_BUTTONS = 100;
+const MOST_BUTTONS = 100, REPEAT_AFTER_MS = 250;
 // Pong's paddle goes up and down, though its actions say right and left.
 const PONG = { UP: "RIGHT", DOWN: "LEFT" };
 
@@ -23,6 +23,7 @@ export class Driving {
   /** By key or pointer, oldest first: a part of the joystick, or an action's index. */
   #held = new Map();
   #buttons = new Map();
+  #repeat = 0;
 
   constructor(game, order) {
     this.order = order;
@@ -73,6 +74,11 @@ export class Driving {
   #hold(source, control) {
     this.#held.set(source, control);
     this.#send("hold");
+    if (!this.waitsForKeys) return;
+    // As in typing, a press is one move, and a key repeats only once it has been held for a moment.
+    this.order({ rest: null });
+    clearTimeout(this.#repeat);
+    this.#repeat = setTimeout(() => this.#send("rest"), REPEAT_AFTER_MS);
   }
 
   release(source) {
