@@ -18,6 +18,7 @@ PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 PARTS = {
     "score": "training:time_to_score",
     "rates": "training:rates",
+    "games": "small_games:compare",
     "serving": "serving:compare",
     "algorithms": "features:algorithms",
     "commands": "features:commands",

@@ -33,13 +33,12 @@ _STOPWATCH = [sys.executable, Path(__file__).with_name("stopwatch.py")]
 def algorithms():
     def row(algo, *flags):
         config = new_config({"algo": algo})
-        usual, warm_up = config.learn.batch_rollouts, 4000 if config.dqn else 1000
+        usual, warm_up = config.learn.batch_rollouts, 4000 if algo == "dqn" else 1000
         options = [
             GAME,
             f"--algo={algo}",
             f"--envs={config.envs}",
             *flags,
-            *(["--replay-start=2000"] * bool(config.dqn)),
         ]
         paces = [
             pace(*options, f"--batch-rollouts={count}", seconds=3, warm_up=warm_up)

@@ -39,7 +39,7 @@ async def replay(address, clients):
     builders = [RolloutBuilder(observation) for observation in emulators.observations]
     for _ in range(3):
         rollouts = collect(
-            emulators, builders, STEPS, lambda _: (rng.integers(6, size=GROUP), *np.full((2, GROUP), -1.8))
+            emulators, builders, STEPS, lambda *_: (rng.integers(6, size=GROUP), *np.full((2, GROUP), -1.8))
         )
 
     async def client():

@@ -20,7 +20,7 @@ in `--no-whiten`. A setting that the algorithm would ignore is refused.
 
 
 def shown(value):
-    if value is None:
+    if value in (None, ()):
         return ""
     if isinstance(value, bool):
         return str(value).lower()

@@ -25,6 +25,7 @@ LASTING = {"INVALID_ARGUMENT", "NOT_FOUND", "FAILED_PRECONDITION", "UNAUTHENTICA
 class Session:
     def __init__(self, channel):
         self.stub, self.replies, self.history = PolicyServiceStub(channel), None, []
+        self.revision = ""
 
     def decide(self, screens, new_game=False):
         """`screens` are the last one or two, oldest first."""
@@ -40,6 +41,7 @@ class Session:
                 self.requests = queue.SimpleQueue()
                 self.replies = self.stub.Play(iter(self.requests.get, None))
                 request.history.extend(self.history)
+                request.game_revision = "" if new_game else self.revision
             self.requests.put(request)
             try:
                 reply = next(self.replies)
@@ -51,6 +53,7 @@ class Session:
                 time.sleep(0.1 * attempt)
             else:
                 self.history = [*self.history, pb.EarlierScreens(**now)][-reply.history :]
+                self.revision = reply.revision
                 return reply
         raise ConnectionError("no policy server answers")
 

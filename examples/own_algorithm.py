@@ -6,7 +6,7 @@ playfield train breakout --algo examples.own_algorithm:Awr
 import torch
 from torch import nn
 
-from playfield_trainer.algorithms.losses import log_probs_and_entropy, standardized, value_loss
+from playfield_trainer.algorithms.losses import standardized, value_loss
 from playfield_trainer.algorithms.returns import advantages
 
 
@@ -40,7 +40,7 @@ class Awr(nn.Module):
         for _ in range(self.gradient_steps):
             old = self.replay.sample(self.rollouts, rng)
             logits, values = self.evaluate(old, old.observations)
-            log_probs, entropy = log_probs_and_entropy(logits, old.actions.flatten())
+            log_probs, entropy = self.network.log_probs_and_entropy(logits, old.actions.flatten())
             gains = self.advantages(old, values)
             weights = standardized(gains).exp().clamp(max=self.largest_weight)
             imitation = -(weights * log_probs).mean()

@@ -1,5 +1,6 @@
 import logging
 import os
+import tempfile
 
 import pytest
 from hypothesis import settings
@@ -9,6 +10,9 @@ from tests.support.processes import Processes
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 for service in ("POLICY", "TRAINER"):
     os.environ.pop(f"PLAYFIELD_{service}_TOKEN", None)
+# Training remembers the modules of its games there.
+_state = tempfile.TemporaryDirectory()
+os.environ["XDG_STATE_HOME"] = _state.name
 
 # pytest then shows what a failed test's processes printed.
 logging.getLogger(Processes.__module__).setLevel(logging.INFO)

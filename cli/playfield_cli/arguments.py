@@ -23,7 +23,7 @@ class _Parser(argparse.ArgumentParser):
 def _usual_values() -> dict[str, Any]:
     """Those of the default run, and for a setting that it does not read, of the first that does."""
     variants: list[dict[str, Any]] = [{}, {"optimizer": "adamw"}, {"algo": "ppo", "rnd": True}]
-    variants += [{"algo": algo} for algo in ALGORITHMS]
+    variants += [*({"algo": algo} for algo in ALGORITHMS), {"algo": "dqn", "target_network": True}]
     return dict(ChainMap(*(new_config(variant).values() for variant in variants)))
 
 
@@ -36,11 +36,13 @@ def _add_flag(section: Any, setting: Setting, from_presets: bool) -> None:
     default = shown_default(setting)
     if setting.kind is bool:
         options["action"] = argparse.BooleanOptionalAction if from_presets else "store_true"
+    elif setting.kind is tuple:
+        options |= {"action": "append", "metavar": setting.expects}
     else:
         choices = [*setting.choices, "module:Class"] if setting.or_class else setting.choices
         placeholder = {int: "N", float: "X", Path: "FILE"}.get(setting.kind)
         options["metavar"] = "|".join(choices) or setting.metavar or placeholder
-    if default not in (None, "") and (setting.kind is not bool or default):
+    if default not in (None, "", ()) and (setting.kind is not bool or default):
         options["help"] += f" [{str(default).lower()}]"
     section.add_argument(setting.flag, **options)
 

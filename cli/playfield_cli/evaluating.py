@@ -9,7 +9,7 @@ from playfield.rpc.security import ClientSecurity
 from playfield.settings import build
 from playfield.supervisor import tell_launcher
 from playfield_cli.process import keep_freed_memory
-from playfield_env_client.gym_games import import_module
+from playfield_env_client.gym_envs import import_module
 from playfield_env_client.scores import format_score
 from playfield_env_client.settings import EvalSettings
 from playfield_lab import evaluation

@@ -1,47 +1,48 @@
 """`playfield loadtest`."""
 
 import asyncio
-import contextlib
 import gc
 import itertools
 import json
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from typing import Any
 
 import numpy as np
 import uvloop
 
-from playfield.client.asynchronous import AsyncPolicyClient
+from playfield.client.asynchronous import AsyncPolicyClient, Decisions
 from playfield.data.images import Pixels
+from playfield.data.state import NO_STATE, State, as_rows
 from playfield.errors import PlayfieldError
 from playfield.rpc.security import ClientSecurity
 from playfield.settings import build
+from playfield.signature import noise
 from playfield.spec import GameSpec
 from playfield.tasks import all_of
 from playfield_cli.process import keep_freed_memory
 from playfield_cli.settings import Load
-from playfield_env_client.emulators import Emulators
-from playfield_env_client.gym_games import import_module
+from playfield_env_client.gym_envs import import_module
+from playfield_env_client.random_play import random_observations
+from playfield_lab.trust import import_if_trusted
 
 _WARM_UP_SECONDS = 0.5
 _MOST_IN_FLIGHT = 4096
 
 
-def real_observations(game: GameSpec, count: int) -> Pixels:
-    """From random play. Made-up frames would compress unlike real ones."""
-    rng = np.random.default_rng(0)
-    with contextlib.closing(Emulators(game, 1)) as emulator:
-        emulator.reset(0)
-        seen = []
-        for _ in range(512):
-            emulator.step(rng.integers(len(game.actions), size=1))
-            seen.append(emulator.observations[0])
-    return np.resize(rng.permutation(seen), (count, *game.observation_shape))
+def real_observations(game: GameSpec, count: int) -> tuple[Pixels, State]:
+    """From random play, if it can be had: made-up frames compress unlike real ones."""
+    if game.has_harness:
+        made_up = noise(game, count)
+        return as_rows(made_up.get("observations"), made_up.get("features"), None)
+    import_if_trusted(game)
+    return random_observations(game, count)
 
 
-async def measure(client: AsyncPolicyClient, observations: Pixels, load: Load) -> dict[str, Any]:
+async def measure(
+    client: AsyncPolicyClient, observations: Pixels, load: Load, state: State = NO_STATE
+) -> dict[str, Any]:
     # Or our own collector's pauses would be charged to the server.
     gc.freeze()
     starts = itertools.cycle(range(len(observations) - load.batch + 1))
@@ -51,14 +52,18 @@ async def measure(client: AsyncPolicyClient, observations: Pixels, load: Load) -
     begins = time.perf_counter() + _WARM_UP_SECONDS
     ends = begins + load.seconds
 
+    def act(start: int) -> Awaitable[Decisions]:
+        rows = slice(start, start + load.batch)
+        features, legal = state.rows(rows)
+        return client.act(observations[rows], features=features, legal=legal)
+
     async def call(due: float) -> None:
         """Latency counts from when the call was due, so that a stalled sender cannot hide a stalled server.
 
         A call that fails is counted whatever the cause, and even while warming up.
         """
-        start = next(starts)
         try:
-            replica = (await client.act(observations[start : start + load.batch])).replica
+            replica = (await act(next(starts))).replica
         except PlayfieldError as error:
             failures[str(error)] += 1
             return
@@ -83,7 +88,7 @@ async def measure(client: AsyncPolicyClient, observations: Pixels, load: Load) -
         await asyncio.gather(*calls)
 
     # A call that can never succeed fails here, once.
-    await client.act(observations[: load.batch])
+    await act(0)
     await (open_loop(load.rate) if load.rate else all_of(closed_loop() for _ in range(load.callers)))
     seconds = max(load.seconds, time.perf_counter() - begins)
     p50, p99 = np.percentile(latencies, [50, 99]) * 1000 if latencies else (None, None)
@@ -114,7 +119,8 @@ def loadtest(values: Mapping[str, Any]) -> None:
         }
         security = build(ClientSecurity, values)
         async with AsyncPolicyClient.secured(values["policy"], security, streams=not load.unary, **options) as client:
-            return await measure(client, real_observations((await client.spec()).game, load.batch + 511), load)
+            observations, state = real_observations((await client.spec()).game, load.batch + 511)
+            return await measure(client, observations, load, state)
 
     report = uvloop.run(run())
     if values.get("json"):

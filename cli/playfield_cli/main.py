@@ -22,6 +22,8 @@ _LIBRARY_SETTINGS = {
     "GRPC_ENABLE_FORK_SUPPORT": "0",
 }
 
+_ONLY_FOR_GAMES = ("ale_py", "av", "gymnasium")
+
 # These say what is wrong with a path or a disk. Any other, such as a lack of memory or descriptors, may pass.
 _LASTING = {
     *(errno.ENOENT, errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.EINVAL),
@@ -43,6 +45,11 @@ def run(arguments: Sequence[str]) -> int:
         sys.stdout.flush()
     except PlayfieldError as error:
         log_last_words(error)
+        return REFUSED
+    except ModuleNotFoundError as error:
+        if error.name not in _ONLY_FOR_GAMES:
+            raise
+        log_last_words(f"this install only serves: it has no {error.name}. In a checkout, run: pip install .")
         return REFUSED
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

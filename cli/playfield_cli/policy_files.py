@@ -54,12 +54,17 @@ def inspect(values: Mapping[str, Any]) -> None:
     if values.get("json"):
         print(json.dumps(spec.to_dict() | {"bytes": len(data), "precision": model.precision}))
         return
-    actions = (f"{index} {action.name}" for index, action in enumerate(spec.game.actions))
+    names = (action.name for action in spec.game.actions)
+    branches = [", ".join(f"{index} {next(names)}" for index in range(size)) for size in spec.game.choices]
+    shapes = {
+        "observations": f"uint8 [N, {', '.join(map(str, spec.game.observation_shape))}]",
+        "features": f"float32 [N, {spec.game.features}]",
+    }
     lines = (
         f"game       {spec.game}",
-        f"actions    {', '.join(actions)}",
+        f"actions    {'; '.join(branches)}",
         f"trained    {spec.algorithm}, {spec.steps:,} steps, version {spec.version}",
-        f"input      observations: uint8 [N, {', '.join(map(str, spec.game.observation_shape))}]",
+        *(f"input      {name}: {shapes[name]}" for name in spec.game.inputs),
         f"outputs    logits: float32 [N, {len(spec.game.actions)}]; value: float32 [N]",
         f"size       {len(data) / 1e6:.2f} MB, {model.precision}",
     )
@@ -78,10 +83,10 @@ def export(values: Mapping[str, Any]) -> None:
         print(f"Wrote {printable(out)}")
         return
     if values.get("int8"):
-        from playfield_env_client.gym_games import import_module
+        from playfield_env_client.gym_envs import import_module
         from playfield_lab.int8 import checked_int8
 
         import_module(values.get("import_"))
-        data, findings = checked_int8(data, model, build(Quantizing, values).games)
+        data, findings = checked_int8(data, model, build(Quantizing, values).games, values["path"])
         print(f"int8 against the original: {findings}")
     write_policy(out, data)

@@ -64,14 +64,16 @@ def trainer(values: Mapping[str, Any]) -> int:
     if several and int(os.getenv("RANK", "0")):
         return _follow_rank_0(values)
     from playfield_env_client.games import game_spec
+    from playfield_env_client.gym_envs import reusing_envs
     from playfield_lab.launch.parcel import open_parcel
     from playfield_lab.launch.plan import plan_run
     from playfield_trainer.service.life import run_trainer
 
     open_parcel()
-    config, path = plan_run(values)
-    watchdog.limit = config[Stalls].stall_seconds
-    game = game_spec(config.run.game, config.game, config.run.actions)
+    with reusing_envs():
+        config, path = plan_run(values)
+        watchdog.limit = config[Stalls].stall_seconds
+        game = game_spec(config.run.game, config.game, config.run.actions)
     where, security = build(TrainerListen, values), build(ServerSecurity, values)
     started, stay = float(os.getenv(STARTED_VARIABLE, STARTED)), build(Staying, values).stay
     with _team() if several else contextlib.nullcontext():
@@ -123,7 +125,7 @@ def env(values: Mapping[str, Any]) -> int:
     from playfield.tasks import first_of
     from playfield_env_client.actor import run_env_client
     from playfield_env_client.env_failures import EnvFailed
-    from playfield_env_client.gym_games import import_module
+    from playfield_env_client.gym_envs import import_module
     from playfield_lab.launch.parcel import open_parcel
 
     async def stopped(stop: asyncio.Event) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from playfield.errors import PlayfieldError, printable
 from playfield.settings import build
 from playfield_cli.process import stop_on_signals, stopped_status
-from playfield_env_client.gym_games import import_module
+from playfield_env_client.gym_envs import import_module
 from playfield_lab.display import clock
 from playfield_lab.report.files import write_report
 from playfield_lab.settings import Reporting, Studying

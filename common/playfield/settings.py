@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from playfield.errors import InvalidArgument, nearest, suggestion
+from playfield.keywords import as_keywords
 
 T = TypeVar("T")
 
@@ -72,12 +73,16 @@ class Setting:
 
     @property
     def flag(self) -> str:
-        return "--" + self.name.rstrip("_").replace("_", "-")
+        # A flag gives one keyword at a time.
+        name = self.name.removesuffix("s") if self.kind is tuple else self.name
+        return "--" + name.rstrip("_").replace("_", "-")
 
     @property
     def expects(self) -> str:
         if self.choices:
             return "one of " + ", ".join(self.choices) + (", or module:Class" if self.or_class else "")
+        if self.kind is tuple:
+            return "KEY=VALUE"
         noun = {bool: "true or false", int: "a whole number", float: "a number", Path: "a path", str: "text"}[self.kind]
         if self.low is None:
             return noun
@@ -85,6 +90,8 @@ class Setting:
 
     def parse(self, value: object) -> Any:
         """Checks a value from a flag or a file, and gives it this setting's type."""
+        if self.kind is tuple:
+            return as_keywords(value)
         text = str(value).strip()
         if self.choices:
             if text.lower() in self.choices:
@@ -132,6 +139,7 @@ def settings_of(*groups: type) -> Mapping[str, Setting]:
             facts = dict(field.metadata)
             if typing.get_origin(kind) is Literal:
                 kind, facts["choices"] = str, typing.get_args(kind)
+            kind = typing.get_origin(kind) or kind
             found[field.name] = Setting(name=field.name, kind=kind, default=field.default, **facts)
     return found
 
@@ -149,6 +157,8 @@ def parse_values(values: Mapping[str, object], known: Mapping[str, Setting]) -> 
     parsed = {}
     for key, value in values.items():
         name = key.lower().replace("-", "_")
+        if f"{name}s" in known and known[f"{name}s"].kind is tuple:
+            name += "s"
         if name not in known:
             meant = nearest_setting(key, known)
             hint = f"; did you mean {meant.name!r}?" if meant else ""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self
 
 from playfield.errors import InvalidArgument, printable
+from playfield.keywords import Keywords
 from playfield.settings import ALWAYS_STORED, build, parse_values, setting, settings_of, with_absent
 from playfield.v1 import spec_pb2
 
@@ -13,9 +14,13 @@ FORMAT_VERSION = 2
 """The newest format that can be read. A file is written in the oldest one that describes it truly."""
 METADATA_KEY = "playfield.spec"
 
-SMALLEST_SIDE, LARGEST_SIDE = 36, 256
+LARGEST_SIDE = 256
+SMALLEST_PICTURE = 36
+"""A frame with a shorter side is a grid: each of its pixels is a cell, and no network strides over it."""
+MOST_FEATURES = MOST_ACTIONS = 65_536
+MOST_COMBINATIONS = 2**62
 LARGEST_OBSERVATION = 16 * LARGEST_SIDE * LARGEST_SIDE * 3
-MOST_PLANES = 128
+MOST_PLANES = 1024
 ALE_ACTIONS = 18
 
 _LONGEST_METADATA = 1_000_000
@@ -59,8 +64,8 @@ whatever moves and is darker than its background."""
 class GameSettings:
     """How the game is played and seen."""
 
-    frame_height: int = setting(84, "height of a preprocessed frame, in pixels", low=SMALLEST_SIDE, high=LARGEST_SIDE)
-    frame_width: int = setting(84, "width of a preprocessed frame, in pixels", low=SMALLEST_SIDE, high=LARGEST_SIDE)
+    frame_height: int = setting(84, "height of a preprocessed frame, in pixels", low=1, high=LARGEST_SIDE)
+    frame_width: int = setting(84, "width of a preprocessed frame, in pixels", low=1, high=LARGEST_SIDE)
     color: bool = setting(False, "keep RGB frames instead of grey; on by default for any colour game but a ROM")
     # None is the default of an env whose shape is ambiguous. No spec is made until the user has chosen.
     channels: Literal["picture", "last", "first"] | None = setting(
@@ -79,6 +84,18 @@ class GameSettings:
     max_frames: int = setting(108_000, "frames after which a game is cut off", low=1, high=2_000_000_000)
     all_actions: bool = setting(False, "give a ROM all 18 actions instead of those that it uses", absent=False)
     fire_after_life: bool = setting(False, "in a ROM, play FIRE on the step after each lost life", absent=False)
+    features: int = setting(0, "how many numbers a harness sends with each step", low=0, high=MOST_FEATURES, absent=0)
+    screen: bool = setting(True, "a harness sends screens; without, only its features are seen", absent=True)
+    env_args: Keywords = setting(
+        (),
+        "an argument of a Gymnasium env, or a ROM's mode, difficulty or full_action_space; may be repeated",
+        absent=(),
+        elsewhere="env_kwargs",
+    )
+
+    @property
+    def is_grid(self) -> bool:
+        return self.screen and min(self.frame_height, self.frame_width) < SMALLEST_PICTURE
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +104,19 @@ class GameSpec(GameSettings):
     actions: tuple[Action, ...]
     planes: int = 0
     """How many planes a frame keeps as they are, or 0 if it is grey or RGB."""
+    branches: tuple[int, ...] = ()
+    """If a step takes several actions at once: how many of `actions`, in order, each is chosen from."""
+
+    @property
+    def choices(self) -> tuple[int, ...]:
+        """The size of each branch. A game without any has one."""
+        return self.branches or (len(self.actions),)
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """Of its policy file."""
+        has = {"observations": self.screen, "features": self.features}
+        return tuple(name for name in has if has[name])
 
     @property
     def is_atari(self) -> bool:
@@ -95,6 +125,16 @@ class GameSpec(GameSettings):
     @property
     def gym_module(self) -> str | None:
         return self.name.partition(":")[0] if ":" in self.name else None
+
+    @property
+    def has_harness(self) -> bool:
+        """Nothing here can play it."""
+        return not (self.is_atari or self.gym_module)
+
+    @property
+    def is_stepped_in_python(self) -> bool:
+        """A Gymnasium env, or a ROM in another mode or difficulty."""
+        return bool(self.gym_module or self.env_args)
 
     @property
     def fire_action(self) -> int | None:
@@ -106,6 +146,8 @@ class GameSpec(GameSettings):
 
     @property
     def frame_shape(self) -> tuple[int, ...]:
+        if not self.screen:
+            return 0, 0
         size = self.frame_height, self.frame_width
         if self.planes:
             return (*size, self.planes)
@@ -116,7 +158,12 @@ class GameSpec(GameSettings):
         return (self.stack, *self.frame_shape)
 
     def __str__(self) -> str:
-        parts = [f"{len(self.actions)} actions", *self._seen(), f"action repeat {self.action_repeat}"]
+        parts = [*map(printable, self.env_args), f"{' x '.join(map(str, self.choices))} actions"]
+        if self.screen:
+            parts += self._seen()
+        if self.features:
+            parts.append(f"{self.features:,} features")
+        parts.append(f"action repeat {self.action_repeat}")
         parts += [f"sticky {self.sticky:g}", self._start()]
         if self.fire_after_life:
             parts.append("FIRE after a lost life")
@@ -145,6 +192,14 @@ class GameSpec(GameSettings):
         """Refuses what no setting is wrong for alone."""
         if not self.actions:
             raise InvalidArgument("a game needs at least one action")
+        if sum(self.choices) != len(self.actions) or min(self.choices) < 1 or len(self.branches) == 1:
+            raise InvalidArgument(
+                f"branches of {list(self.branches[:20])} do not share out {len(self.actions)} actions"
+            )
+        if len(self.actions) > MOST_ACTIONS or math.prod(self.choices) > MOST_COMBINATIONS:
+            raise InvalidArgument(f"a game can have up to {MOST_ACTIONS:,} actions, in up to 2^62 combinations")
+        if not self.inputs:
+            raise InvalidArgument("a game with no screen needs --features")
         if not all(-1 <= action.ale_code < ALE_ACTIONS for action in self.actions):
             raise InvalidArgument(f"an ALE code must be from -1 to {ALE_ACTIONS - 1}")
         if not 0 <= self.planes <= MOST_PLANES:
@@ -158,8 +213,15 @@ class GameSpec(GameSettings):
             raise InvalidArgument("fire_after_life needs an action named FIRE, and this game has none")
 
     @classmethod
-    def of(cls, name: str, actions: tuple[Action, ...], settings: GameSettings, planes: int = 0) -> Self:
-        game = cls(name=name, actions=actions, planes=planes, **_game_settings(settings))
+    def of(
+        cls,
+        name: str,
+        actions: tuple[Action, ...],
+        settings: GameSettings,
+        planes: int = 0,
+        branches: tuple[int, ...] = (),
+    ) -> Self:
+        game = cls(name=name, actions=actions, planes=planes, branches=branches, **_game_settings(settings))
         game.check()
         return game
 
@@ -169,15 +231,18 @@ class GameSpec(GameSettings):
         fields["channels"] = _CHANNELS[fields["channels"]]
         fields["pixel_max"] = 0 if self.pixel_max == 255 else self.pixel_max
         fields["last_screen_only"] = not fields.pop("max_pool")
+        fields["no_screen"] = not fields.pop("screen")
         actions = [spec_pb2.Action(**action._asdict()) for action in self.actions]
-        return spec_pb2.GameSpec(name=self.name, actions=actions, planes=self.planes, **fields)
+        return spec_pb2.GameSpec(name=self.name, actions=actions, planes=self.planes, branches=self.branches, **fields)
 
     @classmethod
     def from_proto(cls, message: spec_pb2.GameSpec) -> Self:
-        fields = {name: getattr(message, name) for name in settings_of(GameSettings) if name != "max_pool"}
+        fields = {name: getattr(message, name) for name in settings_of(GameSettings) if hasattr(message, name)}
         fields["channels"] = {code: name for name, code in _CHANNELS.items()}.get(message.channels)
         fields["pixel_max"] = message.pixel_max or 255
         fields["max_pool"] = not message.last_screen_only
+        fields["screen"] = not message.no_screen
+        fields["env_args"], fields["branches"] = tuple(message.env_args), tuple(message.branches)
         actions = tuple(Action(action.name, action.ale_code) for action in message.actions)
         return cls(name=message.name, actions=actions, planes=message.planes, **fields)
 
@@ -192,6 +257,8 @@ def _stored_settings(game: GameSpec) -> dict[str, Any]:
     stored = {name: value for name, value in _game_settings(game).items() if value != known[name].absent}
     if game.planes:
         stored["planes"] = game.planes
+    if game.branches:
+        stored["branches"] = game.branches
     return stored
 
 
@@ -217,7 +284,8 @@ def _stored_game(data: dict[str, Any]) -> GameSpec:
     if len(names) != len(codes):
         raise ValueError("action_names and ale_codes differ in length")
     name, planes = _typed(data["game"], str, "game"), _typed(data.get("planes", 0), int, "planes")
-    return GameSpec.of(name, tuple(map(Action, names, codes)), build(GameSettings, values), planes)
+    branches = tuple(_typed(size, int, "a branch") for size in _typed(data.get("branches", []), list, "branches"))
+    return GameSpec.of(name, tuple(map(Action, names, codes)), build(GameSettings, values), planes, branches)
 
 
 def _stored_version(data: dict[str, Any]) -> Version:

@@ -6,15 +6,15 @@ import functools
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
 from playfield.client.asynchronous import AsyncPolicyClient, Decisions
 from playfield.cores import usable_cores
-from playfield.data.images import Pixels
 from playfield.data.rollout import RolloutBuilder, Step
+from playfield.data.state import NO_STATE, action_numbers
 from playfield.errors import NotFound, Unavailable
 from playfield.rpc.channels import Connection
 from playfield.rpc.retry import Outage
@@ -57,10 +57,10 @@ class _Stages:
         return message
 
 
-def _steps(chosen: Decisions, outcome: Outcome) -> Iterator[Step]:
+def _steps(chosen: Decisions, outcome: Outcome, game: GameSpec) -> Iterator[Step]:
     """One for each emulator."""
     columns = {
-        "action": chosen.actions.tolist(),
+        "action": action_numbers(chosen.actions, game).tolist(),
         "log_prob": chosen.log_probs.tolist(),
         "value": chosen.values.tolist(),
         "reward": outcome.rewards.tolist(),
@@ -70,6 +70,18 @@ def _steps(chosen: Decisions, outcome: Outcome) -> Iterator[Step]:
     }
     for row in zip(*(columns[name] for name in Step._fields[1:]), strict=True):
         yield Step(chosen.version.update, *row)
+
+
+def record(builders: list[RolloutBuilder], steps: Iterable[Step], outcome: Outcome, emulators: Emulators) -> None:
+    for row, step in enumerate(steps):
+        builders[row].add(
+            step,
+            outcome.frames[row],
+            emulators.observations[row],
+            outcome.infos.get(row),
+            final_state=outcome.state.rows(row) if step.truncated else NO_STATE,
+            state=emulators.state.rows(row),
+        )
 
 
 class _Crew:
@@ -99,19 +111,16 @@ class _Crew:
             emulators = await thread.run(lambda: Emulators(self._game, size, self._threads), starting=True)
             thread.at_exit(emulators.close)
             await thread.run(lambda: emulators.reset(first_seed), starting=True)
-            builders = [RolloutBuilder(observation) for observation in emulators.observations]
+            builders = [RolloutBuilder(emulators.observations[row], emulators.state.rows(row)) for row in range(size)]
             while True:
                 with stages.timing("learner"):
                     await self._take_turn(group)
                 for seeds in rng.integers(2**63, size=(self._joined.rollout_steps, size)):
                     with stages.timing("policy_server"):
-                        chosen = await self._act(group, emulators.observations, seeds)
+                        chosen = await self._act(group, emulators, seeds)
                     with stages.timing("emulators"):
                         outcome = await thread.run(functools.partial(emulators.step, chosen.actions))
-                    for index, step in enumerate(_steps(chosen, outcome)):
-                        builders[index].add(
-                            step, outcome.frames[index], emulators.observations[index], outcome.infos.get(index)
-                        )
+                    record(builders, _steps(chosen, outcome, self._game), outcome, emulators)
                 await self._trainer.submit(group, [builder.finish() for builder in builders], stages.take())
 
     async def _take_turn(self, group: int) -> None:
@@ -123,10 +132,13 @@ class _Crew:
     async def _renew_permit(self, group: int) -> None:
         self._permits[group] = await self._trainer.permit(group, self._sizes[group])
 
-    async def _act(self, group: int, observations: Pixels, seeds: NDArray[np.int64]) -> Decisions:
+    async def _act(self, group: int, emulators: Emulators, seeds: NDArray[np.int64]) -> Decisions:
+        observations, (features, legal) = emulators.observations, emulators.state
         while True:
             try:
-                chosen = await self._policy.act(observations, seeds=seeds, min_version=self._permits[group])
+                chosen = await self._policy.act(
+                    observations, features=features, legal=legal, seeds=seeds, min_version=self._permits[group]
+                )
             except Unavailable as error:
                 await self._outage.wait(error)
                 # Meanwhile the run may have ended, or another may have taken its place.

@@ -8,12 +8,12 @@ from ale_py.vector_env import AtariVectorEnv
 from numpy.typing import NDArray
 
 from playfield.data.images import Pixels
+from playfield.data.state import NO_STATE, Flags, State, stack_states
 from playfield.errors import PlayfieldError
 from playfield.spec import GameSpec
 from playfield_env_client.games import atari_games
-from playfield_env_client.gym_games import GymGame, numeric_entries
-
-Flags = NDArray[np.bool_]
+from playfield_env_client.gym_envs import numeric_entries
+from playfield_env_client.gym_games import GymGame
 
 
 class Outcome(NamedTuple):
@@ -25,6 +25,8 @@ class Outcome(NamedTuple):
     """The frame that each action led to, even where the game has ended."""
     infos: dict[int, dict[str, float]]
     """For each Gymnasium env whose game ended, the numbers in its last `info`."""
+    state: State
+    """What went with `frames`."""
 
 
 class _Stepped(NamedTuple):
@@ -40,6 +42,7 @@ class _Roms:
     other can spoil the final frame."""
 
     lives: NDArray[np.float64]
+    state = NO_STATE
 
     def __init__(self, game: GameSpec, count: int, threads: int) -> None:
         if not (game.is_atari and game.name in atari_games()):
@@ -60,7 +63,9 @@ class _Roms:
             full_action_space=game.all_actions,
             reward_clipping=False,
         )
-        self.action_count = len(self._env.ale.get_action_set())
+        if (have := len(self._env.ale.get_action_set())) != len(game.actions):
+            self.close()
+            raise PlayfieldError(f"{game.name} has {have} actions here, and the policy has {len(game.actions)}")
 
     def reset(self, first_seed: int) -> Pixels:
         observations, info = self._env.reset(seed=first_seed)
@@ -86,14 +91,17 @@ class _GymGames:
         with contextlib.ExitStack() as stack:
             self._games = [stack.enter_context(contextlib.closing(GymGame(game))) for _ in range(count)]
             self.close = stack.pop_all().close
-        self.action_count = self._games[0].action_count
 
     @property
     def lives(self) -> NDArray[np.float64]:
         return np.array([game.lives for game in self._games])
 
+    @property
+    def state(self) -> State:
+        return stack_states([game.state for game in self._games])
+
     def _observations(self) -> Pixels:
-        return np.stack([game.observation for game in self._games])
+        return np.array([game.observation for game in self._games])
 
     def reset(self, first_seed: int) -> Pixels:
         for seed, game in enumerate(self._games, first_seed):
@@ -120,38 +128,39 @@ class Emulators:
     """`observations` are always the ones to act on next: a game that ends is restarted within the same step."""
 
     observations: Pixels
+    state: State
 
     def __init__(self, game: GameSpec, count: int, threads: int = 1) -> None:
         self._game = game
-        self._group = _GymGames(game, count) if game.gym_module else _Roms(game, count, threads)
-        have = self._group.action_count
-        if have != len(game.actions):
-            self.close()
-            raise PlayfieldError(f"{game.name} has {have} actions here, and the policy has {len(game.actions)}")
+        self._group = _GymGames(game, count) if game.is_stepped_in_python else _Roms(game, count, threads)
 
     def reset(self, first_seed: int) -> None:
         """Emulator i gets the seed `first_seed + i`."""
-        self.observations = self._group.reset(first_seed)
+        self.observations, self.state = self._group.reset(first_seed), self._group.state
         self._must_fire = np.zeros(len(self.observations), np.bool_)
 
     def step(self, actions: NDArray[np.int64]) -> Outcome:
+        """`actions` is `[N]`, or `[N, branches]`."""
         self._check(actions)
         if self._game.fire_after_life:
             actions = np.where(self._must_fire, self._game.fire_action or 0, actions)
         lives = self._group.lives
         self.observations, rewards, terminated, truncated, infos = self._group.step(actions)
         life_lost, ended = self._group.lives < lives, terminated | truncated
-        outcome = Outcome(rewards, life_lost, terminated, truncated & ~terminated, self.observations[:, -1], infos)
+        frames, self.state = self.observations[:, -1], self._group.state
+        outcome = Outcome(rewards, life_lost, terminated, truncated & ~terminated, frames, infos, self.state)
         self._must_fire = life_lost & ~ended
         if ended.any():
-            self.observations = self._group.restart(ended)
+            self.observations, self.state = self._group.restart(ended), self._group.state
         return outcome
 
     def _check(self, actions: NDArray[np.int64]) -> None:
         # ale-py hangs for ever on an action that is out of range.
-        if len(actions) != len(self.observations) or actions.min() < 0 or actions.max() >= len(self._game.actions):
+        game = self._game
+        shape = (len(self.observations), len(game.branches)) if game.branches else (len(self.observations),)
+        if actions.shape != shape or actions.min() < 0 or (actions >= game.choices).any():
             raise PlayfieldError(
-                f"expected {len(self.observations)} actions from 0 to {len(self._game.actions) - 1}, "
+                f"expected {len(self.observations)} actions from 0 to {' x '.join(str(n - 1) for n in game.choices)}, "
                 f"got {actions[:64].tolist()}"
             )
 

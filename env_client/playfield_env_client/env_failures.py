@@ -23,6 +23,10 @@ class EnvFailed(PlayfieldError):
     """A Gymnasium env raised an exception, or returned something other than it declares."""
 
 
+class NoSecondInstance(EnvFailed):
+    """An env that was made once could not be made again."""
+
+
 def _within(frame: traceback.FrameSummary, folders: tuple[Path, ...]) -> bool:
     return any(Path(frame.filename).is_relative_to(folder) for folder in folders)
 

@@ -1,5 +1,6 @@
 """Plays whole games through a policy server."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
@@ -10,14 +11,19 @@ import numpy as np
 from playfield.client.asynchronous import AsyncPolicyClient
 from playfield.cores import usable_cores
 from playfield.data.images import Pixels
+from playfield.data.state import State, stack_states
 from playfield.errors import PlayfieldError
 from playfield.spec import GameSpec, Version
 from playfield.tasks import all_of
 from playfield_env_client.emulator_thread import EmulatorThread
 from playfield_env_client.emulators import Emulators
+from playfield_env_client.env_failures import NoSecondInstance
+from playfield_env_client.gym_actions import Choice
 from playfield_env_client.settings import EvalSettings
 
 _LANES_A_CORE = 8
+
+Watch = Callable[[Pixels, State], None]
 
 
 class PolicyChanged(PlayfieldError):
@@ -33,7 +39,7 @@ class Game:
     """A seed and the actions are enough to play it again."""
 
     seed: int
-    actions: list[int] = field(default_factory=list)
+    actions: list[Choice] = field(default_factory=list)
     score: float = 0.0
     capped: bool = False
     """Cut off by our frame cap, and not by a limit of the game's own."""
@@ -48,12 +54,12 @@ def evaluation_game(game: GameSpec, settings: EvalSettings) -> GameSpec:
 
 
 async def play_games(
-    client: AsyncPolicyClient, spec: GameSpec, settings: EvalSettings, watch: Callable[[Pixels], None] | None = None
+    client: AsyncPolicyClient, spec: GameSpec, settings: EvalSettings, watch: Watch | None = None
 ) -> list[Game]:
     """Every game that is begun is finished, so short games are not favoured. Each depends on its own seed alone."""
     games = [Game(int(seed)) for seed in np.random.default_rng(settings.seed).integers(2**31, size=settings.games)]
     # An env written in Python gains nothing from threads.
-    groups = min(usable_cores() if spec.is_atari else 1, len(games))
+    groups = min(1 if spec.is_stepped_in_python else usable_cores(), len(games))
     lanes, waiting = min(_LANES_A_CORE, -(-len(games) // groups)), iter(games)
     versions: set[Version] = set()
 
@@ -62,10 +68,11 @@ async def play_games(
             group = await thread.run(lambda: _Group(spec, lanes, waiting), starting=True)
             while group.live:
                 observations = np.concatenate([emulator.observations for emulator, _ in group.live])
+                state = stack_states([emulator.state.rows(0) for emulator, _ in group.live])
                 if watch:
-                    watch(observations)
+                    watch(observations, state)
                 seeds = [game.seed << 32 | len(game.actions) for _, game in group.live]
-                chosen = await client.act(observations, greedy=settings.greedy, seeds=seeds)
+                chosen = await client.act(observations, **state._asdict(), greedy=settings.greedy, seeds=seeds)
                 versions.add(chosen.version)
                 if len(versions) > 1:
                     raise PolicyChanged
@@ -81,8 +88,10 @@ class _Group:
     def __init__(self, spec: GameSpec, lanes: int, waiting: Iterator[Game]) -> None:
         self._spec, self._waiting = spec, waiting
         self.live: list[tuple[Emulators, Game]] = []
-        for _ in range(lanes):
-            self._begin(Emulators(spec, 1))
+        self._begin(Emulators(spec, 1))
+        with contextlib.suppress(NoSecondInstance):
+            for _ in range(lanes - 1):
+                self._begin(Emulators(spec, 1))
 
     def _begin(self, emulator: Emulators) -> None:
         if game := next(self._waiting, None):
@@ -91,7 +100,7 @@ class _Group:
         else:
             emulator.close()
 
-    def step(self, actions: list[int]) -> None:
+    def step(self, actions: list[Choice]) -> None:
         playing, self.live = self.live, []
         for (emulator, game), action in zip(playing, actions, strict=True):
             outcome = emulator.step(np.array([action]))

@@ -1,17 +1,17 @@
 """A game as a video. It is played again from its seed and actions, this time in colour at the screen's own size."""
 
-import colorsys
 import contextlib
 import dataclasses
 import io
-from collections.abc import Iterator
+import itertools
+import math
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from pathlib import Path
 
 import av
 import numpy as np
 
-from playfield.data.frames import convert
 from playfield.data.images import Pixels
 from playfield.errors import InvalidArgument, PlayfieldError
 from playfield.files import replace_file
@@ -19,7 +19,7 @@ from playfield.spec import GameSpec
 from playfield_env_client.emulators import Emulators
 from playfield_env_client.evaluation import Game
 from playfield_env_client.games import load_rom
-from playfield_env_client.gym_games import GymGame
+from playfield_env_client.pictures import ShownGame, enlarged
 
 # A GIF has 256 colours a frame. Each frame gets its own palette, so the video never has to be held in memory.
 _GIF_PALETTE = {"palettegen": "stats_mode=single", "paletteuse": "new=1:dither=none"}
@@ -42,27 +42,17 @@ def _rom_screens(spec: GameSpec, game: Game) -> Iterator[tuple[Pixels, float]]:
             yield outcome.frames[0], float(outcome.rewards[0])
 
 
-def _as_picture(screen: Pixels, layout: str, spec: GameSpec) -> Pixels:
-    scaled = convert(screen, layout, dataclasses.replace(spec, color=True))
-    if not spec.planes:
-        return scaled
-    # Each plane has a hue of its own, and planes that are all lit make white, as a stack of grey frames should.
-    hues = np.array([colorsys.hsv_to_rgb(plane / spec.planes, 1, 1) for plane in range(spec.planes)])
-    return np.asarray((scaled[..., None] * hues).max(axis=2), np.uint8)
+def _gym_screens(env: ShownGame, game: Game) -> Iterator[tuple[Pixels, float]]:
+    env.reset(game.seed)
+    yield enlarged(env.picture()), 0.0
+    for action in game.actions:
+        reward = env.step(action).reward
+        yield enlarged(env.picture()), reward
 
 
-def _gym_screens(spec: GameSpec, game: Game) -> Iterator[tuple[Pixels, float]]:
-    with contextlib.closing(GymGame(spec)) as env:
-        env.reset(game.seed)
-        yield _as_picture(env.screen, env.layout, spec), 0.0
-        for action in game.actions:
-            reward = env.step(action).reward
-            yield _as_picture(env.screen, env.layout, spec), reward
-
-
-def _screens(spec: GameSpec, game: Game) -> Iterator[Pixels]:
+def _checked(screens: Iterable[tuple[Pixels, float]], spec: GameSpec, game: Game) -> Iterator[Pixels]:
     score = 0.0
-    for screen, reward in (_gym_screens if spec.gym_module else _rom_screens)(spec, game):
+    for screen, reward in screens:
         score += reward
         yield screen
     if score != game.score:
@@ -82,17 +72,33 @@ def _palette_graph(first: av.VideoFrame) -> av.filter.Graph:
     return graph
 
 
-def write_video(path: Path, spec: GameSpec, game: Game) -> None:
+def write_video(path: Path, spec: GameSpec, game: Game, seconds: float = math.inf) -> None:
+    """Of the game's first `seconds`."""
+
+    def write(screens: Iterable[tuple[Pixels, float]], frames_per_second: float) -> None:
+        rate = frames_per_second / spec.action_repeat
+        kept = None if len(game.actions) < seconds * rate else math.ceil(seconds * rate)
+        write_pictures(path, itertools.islice(_checked(screens, spec, game), kept), rate)
+
+    if spec.is_stepped_in_python:
+        with contextlib.closing(ShownGame(dataclasses.replace(spec, color=spec.color or spec.is_atari))) as env:
+            write(_gym_screens(env, game), env.frames_per_second)
+    else:
+        write(_rom_screens(spec, game), 60)
+
+
+def write_pictures(path: Path, pictures: Iterable[Pixels], per_second: float) -> None:
     gif = path.suffix.lower() == ".gif"
     # Browsers slow down a GIF that is faster than 50 frames a second.
-    rate = min(Fraction(60, spec.action_repeat), Fraction(50 if gif else 60))
+    rate = min(Fraction(per_second).limit_denominator(1000), Fraction(50 if gif else 60))
     data, graph = io.BytesIO(), None
     with av.open(data, "w", "gif" if gif else "mp4") as container:
         stream = container.add_stream("gif" if gif else "h264", rate, {} if gif else {"preset": "veryfast"})
         assert isinstance(stream, av.VideoStream)
-        for index, screen in enumerate(_screens(spec, game)):
+        for index, screen in enumerate(pictures):
             # Doubling gives H.264 its even size, and keeps its half-resolution colour from smearing the pixels.
-            frame = av.VideoFrame.from_ndarray(screen if gif else screen.repeat(2, 0).repeat(2, 1), "rgb24")
+            as_it_is = gif or (max(screen.shape) >= 320 and not (screen.shape[0] % 2 or screen.shape[1] % 2))
+            frame = av.VideoFrame.from_ndarray(screen if as_it_is else screen.repeat(2, 0).repeat(2, 1), "rgb24")
             frame.pts, frame.time_base = index, 1 / rate
             if not index:
                 stream.width, stream.height, stream.pix_fmt = frame.width, frame.height, "pal8" if gif else "yuv420p"

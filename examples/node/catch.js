@@ -1,8 +1,8 @@
-// Catch: a game that exists only in this file, and is learned through Play. Random play scores about 1 of 5.
+// Catch: a game that exists only in this file, and is learned through Play. Random play scores about 0 of 5.
+// A ball may be a bomb, which only the game's numbers tell, and which must meet a raised shield.
 //
-//   playfield trainer --config catch.toml
-//   playfield serve --trainer 127.0.0.1:50050
-//   npm install && node catch.js 127.0.0.1:50051
+//   npm install
+//   playfield train catch --actions "left,stay,right; open,shield" --features 2 --frame-height 4 --frame-width 4 --target-score 4.8 -- node catch.js
 import { fileURLToPath } from "node:url";
 import grpc from "@grpc/grpc-js";
 import loader from "@grpc/proto-loader";
@@ -16,16 +16,22 @@ class Catch {
   ball = Catch.drop();
 
   static drop() {
-    return { x: Math.floor(Math.random() * CELLS), y: -1 };
+    return { x: Math.floor(Math.random() * CELLS), y: -1, bomb: Math.random() < 0.3 };
   }
 
-  step(move) {
-    this.paddle = Math.min(CELLS - 1, Math.max(0, this.paddle + move));
+  step(move, shielded) {
+    this.paddle += move;
     if (++this.ball.y < CELLS - 1) return 0;
-    const caught = this.ball.x === this.paddle;
+    const reached = this.ball.x === this.paddle, right = shielded === this.ball.bomb;
     this.balls++;
     this.ball = Catch.drop();
-    return caught ? 1 : 0;
+    return reached ? (right ? 1 : -1) : 0;
+  }
+
+  /** What every request says of the game. The paddle may not move into a wall. */
+  state() {
+    const legal = [this.paddle > 0, true, this.paddle < CELLS - 1, true, true];
+    return { screen: this.screen(), features: [Number(this.ball.bomb), BALLS - this.balls], legal };
   }
 
   screen() {
@@ -41,7 +47,8 @@ class Catch {
 
 const includeDirs = [fileURLToPath(new URL("../../protos", import.meta.url))];
 const { playfield } = grpc.loadPackageDefinition(loader.loadSync("playfield/v1/policy.proto", { includeDirs }));
-const client = new playfield.v1.PolicyService(process.argv[2] ?? "127.0.0.1:50051", grpc.credentials.createInsecure());
+const address = process.argv[2] ?? process.env.PLAYFIELD_ADDRESS ?? "127.0.0.1:50051";
+const client = new playfield.v1.PolicyService(address, grpc.credentials.createInsecure());
 const metadata = new grpc.Metadata();
 const { PLAYFIELD_POLICY_TOKEN, PLAYFIELD_TRAINER_TOKEN } = process.env;
 if (PLAYFIELD_POLICY_TOKEN) metadata.set("authorization", `Bearer ${PLAYFIELD_POLICY_TOKEN}`);
@@ -51,16 +58,16 @@ if (PLAYFIELD_TRAINER_TOKEN) metadata.set("playfield-trainer-token", PLAYFIELD_T
 async function playGame() {
   const game = new Catch(), stream = client.play(metadata);
   let score = 0, finished = false;
-  stream.write({ game: "catch", newGame: true, screen: game.screen() });
+  stream.write({ game: "catch", newGame: true, ...game.state() });
   for await (const reply of stream) {
     finished = reply.trainingFinished;
     if (!reply.repeat) {
       stream.end();
       continue;
     }
-    const reward = game.step(MOVES[reply.name]);
+    const reward = game.step(MOVES[reply.names[0]], reply.names[1] === "shield");
     score += reward;
-    stream.write({ screen: game.screen(), reward, terminated: game.balls === BALLS });
+    stream.write({ ...game.state(), reward, terminated: game.balls === BALLS });
   }
   return { score, finished };
 }

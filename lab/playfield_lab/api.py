@@ -12,11 +12,12 @@ import gymnasium
 
 from playfield import user_code
 from playfield.errors import InvalidArgument
+from playfield.keywords import as_arguments, as_keywords
 from playfield.rpc.security import ClientSecurity
 from playfield.settings import build, parse_values, settings_of
 from playfield.spec import PolicySpec
 from playfield_env_client.env_failures import FAILURES, describe
-from playfield_env_client.gym_games import import_module
+from playfield_env_client.gym_envs import import_module
 from playfield_env_client.settings import EvalSettings
 from playfield_lab import evaluation
 from playfield_lab.display import Silent, open_view
@@ -57,9 +58,10 @@ def _parse(settings: Mapping[str, Any], *groups: type) -> dict[str, Any]:
     )
 
 
-def _game_name(make: MakeEnv) -> str:
+def _game_name(make: MakeEnv, env_args: object) -> str:
+    arguments = as_arguments(as_keywords(env_args or ()))
     try:
-        env = make()
+        env = make(**arguments)
     except FAILURES as error:
         raise InvalidArgument(f"cannot make the env: {describe(error)}") from error
     if not isinstance(env, gymnasium.Env):
@@ -102,7 +104,7 @@ def train(
     if isinstance(game, gymnasium.Env):
         raise InvalidArgument("training needs many envs, so pass a function that makes one, as in lambda: MyGame()")
     if callable(game):
-        make, game = game, _game_name(game)
+        make, game = game, _game_name(game, settings.get("env_args") or settings.get("env_arg"))
         parcel.games[game] = make
     if isinstance(command, str):
         raise InvalidArgument("command must be a list of a program and its arguments, not one string")

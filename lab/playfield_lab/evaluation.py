@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import logging
+import math
 import secrets
 import statistics
 from collections.abc import AsyncIterator, Callable, Coroutine
@@ -12,18 +13,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
 import uvloop
 
 from playfield.client.asynchronous import AsyncPolicyClient
 from playfield.errors import InvalidArgument, NotFound
 from playfield.rpc.security import ClientSecurity, ServerSecurity, Service
+from playfield.signature import noise
 from playfield.spec import GameSpec, PolicySpec
 from playfield_env_client.evaluation import Game, PolicyChanged, evaluation_game, play_games
 from playfield_env_client.scores import HUMAN_MAX_FRAMES, human_normalized, mean_interval
 from playfield_env_client.settings import EvalSettings
 from playfield_lab.launch.parcel import FUNCTION_PREFIX, MakeEnv, registered
 from playfield_lab.settings import WhichPolicy
+from playfield_lab.trust import import_if_trusted
 from playfield_policy_server.server import PolicyServer
 from playfield_policy_server.settings import ServeSettings
 
@@ -61,7 +63,7 @@ class Evaluation:
         """None outside the usual 57 games, and if a game ended otherwise than it would have under the human's cap."""
         cut_short = self.game.max_frames < HUMAN_MAX_FRAMES and any(played.capped for played in self.games)
         longest = max(len(played.actions) - 1 for played in self.games) * self.game.action_repeat
-        comparable = self.game.is_atari and not cut_short and longest <= HUMAN_MAX_FRAMES
+        comparable = self.game.is_atari and not self.game.env_args and not cut_short and longest <= HUMAN_MAX_FRAMES
         return human_normalized(self.game.name, self.mean) if comparable else None
 
     def to_dict(self) -> dict[str, Any]:
@@ -76,6 +78,7 @@ class Evaluation:
             "capped": [played.capped for played in self.games],
             "greedy": self.settings.greedy,
             "seed": self.settings.seed,
+            "env_args": self.game.env_args,
             "sticky": self.game.sticky,
             "max_frames": self.game.max_frames,
             "policy": self.policy.to_dict(),
@@ -118,9 +121,12 @@ async def serving(path: Path, **options: Any) -> AsyncIterator[AsyncPolicyClient
 async def _pinned(address: str, which: WhichPolicy, security: ClientSecurity) -> AsyncIterator[AsyncPolicyClient]:
     """A client of the revision that is current now, whatever the server goes on to."""
     async with AsyncPolicyClient.secured(address, security, policy=which.name, revision=which.revision) as client:
-        first = await client.act(np.zeros((1, *(await client.spec()).game.observation_shape), np.uint8))
+        made_up = noise((await client.spec()).game, 1)
+        first = await client.act(made_up.get("observations"), features=made_up.get("features"))
+        # A canary may have answered.
+        revision = which.revision or (await client.describe())[first.policy].revision
     try:
-        async with AsyncPolicyClient.secured(address, security, policy=first.policy, revision=first.revision) as client:
+        async with AsyncPolicyClient.secured(address, security, policy=first.policy, revision=revision) as client:
             yield client
     except NotFound:
         raise PolicyChanged from None
@@ -134,6 +140,7 @@ def evaluate(
     *,
     make_env: MakeEnv | None = None,
     video: Path | None = None,
+    video_seconds: float = math.inf,
     before_video: Callable[[Evaluation], None] | None = None,
 ) -> Evaluation:
     """`source` is a path, or the addresses of policy servers. `make_env` stands in for the policy's own game."""
@@ -150,6 +157,7 @@ def evaluate(
             raise InvalidArgument(
                 f"{game.name} was made by a Python function; pass it, as in playfield.evaluate(run, env=make)"
             )
+        import_if_trusted(game)
         return game
 
     async def play() -> Evaluation:
@@ -167,5 +175,5 @@ def evaluate(
         if before_video:
             before_video(evaluation)
         if video:
-            write_video(video, playable(evaluation.game), evaluation.games[0])
+            write_video(video, playable(evaluation.game), evaluation.games[0], video_seconds)
     return evaluation

@@ -13,11 +13,10 @@ from numpy.typing import ArrayLike, NDArray
 from playfield.client.asynchronous import Decisions
 from playfield.client.blocking import Session
 from playfield.client.session import BaseSession
-from playfield.data.images import as_pixels
+from playfield.data.state import as_rows, checked_state
 from playfield.errors import InvalidArgument, PlayfieldError
 from playfield.spec import PolicySpec
 from playfield.v1 import policy_pb2 as pb
-from playfield_policy_server.inference.batcher import MAX_BATCH
 from playfield_policy_server.inference.model import Model, load_model
 from playfield_policy_server.inference.sampling import choose, make_draws
 from playfield_policy_server.play import sessions
@@ -74,26 +73,31 @@ class LocalPolicy:
 
     def act(
         self,
-        observations: ArrayLike,
+        observations: ArrayLike | None = None,
         *,
+        features: ArrayLike | None = None,
+        legal: ArrayLike | None = None,
         greedy: bool = False,
         seeds: Sequence[int] | NDArray[np.integer] | None = None,
         logits: bool = False,
     ) -> Decisions:
-        """`observations` is uint8 `[N, stack, height, width]`. A seed for each makes the draws repeatable."""
-        model, pixels = self._model, as_pixels(observations, "observations")
-        shape, seeds = model.spec.game.observation_shape, [] if seeds is None else list(map(int, seeds))
-        if pixels.shape[1:] != shape or not len(pixels):
+        """As `PolicyClient.act`."""
+        model, game, (pixels, given) = self._model, self._model.spec.game, as_rows(observations, features, legal)
+        shape, seeds = game.observation_shape, [] if seeds is None else list(map(int, seeds))
+        if pixels.size and not game.screen:
+            raise InvalidArgument(f"observations: expected none, since this policy sees only {game.features} features")
+        if (game.screen and pixels.shape[1:] != shape) or not len(pixels):
             raise InvalidArgument(
                 f"observations: expected shape [N, {', '.join(map(str, shape))}], got {list(pixels.shape)}"
             )
         if len(seeds) not in (0, len(pixels)):
             raise InvalidArgument(f"seeds: expected none or {len(pixels)}, one for each observation, got {len(seeds)}")
-        batches = [model.run(pixels[start : start + MAX_BATCH]) for start in range(0, len(pixels), MAX_BATCH)]
-        all_logits, values = map(np.concatenate, zip(*batches, strict=True))
+        flat_features, flat_legal = (() if rows is None else rows.ravel() for rows in given)
+        state = checked_state(flat_features, flat_legal, len(pixels), game)
+        all_logits, values = model.run_many(pixels, state)
         if not (np.isfinite(all_logits).all() and np.isfinite(values).all()):
             raise PlayfieldError(f"policy {model.name} gave NaN for an observation")
-        actions, log_probs = choose(all_logits, make_draws(len(pixels), greedy, seeds))
+        actions, log_probs = choose(all_logits, make_draws(len(pixels), greedy, seeds), game.branches, state.legal)
         source = model.spec.version, model.name, model.revision, "local"
         return Decisions(actions, log_probs.astype(np.float32), values, all_logits if logits else None, *source)
 

@@ -1,13 +1,17 @@
 """What every interface of the server shares: the policies, the batchers, and the limits."""
 
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Sequence, Sized
 from typing import TypeVar
+
+import numpy as np
 
 from playfield.cores import usable_cores
 from playfield.data.images import AnyImages, decode_images
+from playfield.data.state import checked_state
 from playfield.errors import InvalidArgument
 from playfield.rpc.budget import charge
 from playfield.rpc.visits import current_visit
+from playfield.spec import GameSpec
 from playfield_policy_server.api.streams import Streams
 from playfield_policy_server.inference.batcher import Batcher, Choices
 from playfield_policy_server.inference.decoding import INLINE_BYTES, Decoder
@@ -22,6 +26,14 @@ T = TypeVar("T")
 # As arrays in parts and joined, and then as Python's numbers on their way into a reply.
 _BYTES_AN_OUTPUT, _BYTES_A_RETURNED_OUTPUT = 8, 56
 _OUTPUTS_BESIDE_LOGITS = 3
+
+
+def _count_features(images: AnyImages, features: Sized, game: GameSpec) -> int:
+    if images.count:
+        raise InvalidArgument(f"observations: expected none, since this policy sees only {game.features} features")
+    if not len(features) or len(features) % game.features:
+        raise InvalidArgument(f"features: expected {game.features} for each observation, got {len(features)} in all")
+    return len(features) // game.features
 
 
 class Replica:
@@ -68,14 +80,23 @@ class Replica:
         batcher = self._quick if model.quick else self._slow
         batcher.admit(count)
         logit_bytes = model.logit_count * (_BYTES_A_RETURNED_OUTPUT if with_logits else _BYTES_AN_OUTPUT)
-        reply_bytes = logit_bytes + _OUTPUTS_BESIDE_LOGITS * _BYTES_A_RETURNED_OUTPUT
+        reply_bytes = logit_bytes + (_OUTPUTS_BESIDE_LOGITS + len(model.spec.game.branches)) * _BYTES_A_RETURNED_OUTPUT
         charge(count * (model.observation_bytes + reply_bytes))
         return batcher
 
     async def act(
-        self, model: Model, images: AnyImages, greedy: bool, seeds: Sequence[int] = (), with_logits: bool = True
+        self,
+        model: Model,
+        images: AnyImages,
+        greedy: bool,
+        seeds: Sequence[int] = (),
+        with_logits: bool = True,
+        features: Sized = (),
+        legal: Sized = (),
     ) -> Choices:
-        count, shape = images.count, model.observation_shape
+        """`features` and `legal` are flat."""
+        game, shape = model.spec.game, model.observation_shape
+        count = images.count if game.screen else _count_features(images, features, game)
         if not 1 <= count <= self.max_observations:
             raise InvalidArgument(f"observations: expected 1 to {self.max_observations} in one call, got {count}")
         if len(seeds) not in (0, count):
@@ -83,8 +104,12 @@ class Replica:
         batcher = self.admit(model, count, with_logits)
         # LZ4 is several times faster than the work on a screen.
         work = count * model.observation_bytes // 4
-        observations = await self.decoder.run(work, lambda: decode_images(images, shape, "observations"))
+        if game.screen:
+            observations = await self.decoder.run(work, lambda: decode_images(images, shape, "observations"))
+        else:
+            observations = np.zeros((count, *shape), np.uint8)
+        state = checked_state(features, legal, count, game)
         if work > INLINE_BYTES:
             # The queue may have filled meanwhile.
             batcher.admit(count)
-        return await batcher.act(model, observations, make_draws(count, greedy, seeds[:] if seeds else ()))
+        return await batcher.act(model, observations, make_draws(count, greedy, seeds[:] if seeds else ()), state)

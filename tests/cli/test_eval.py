@@ -150,7 +150,7 @@ def test_int8_plays_like_the_original_whatever_its_batch_mates(tmp_path):
     assert "same greedy action on" in output
     small, original = load_model((tmp_path / "small.onnx").read_bytes()), load_model(PONG.read_bytes())
     assert (tmp_path / "small.onnx").stat().st_size < PONG.stat().st_size / 2
-    assert small.spec == original.spec
+    assert (small.spec.game, small.spec.version.run) == (original.spec.game, original.spec.version.run + "-int8")
     frames = observations(64)
     assert (small.run(frames)[0].argmax(1) == original.run(frames)[0].argmax(1)).mean() > 0.7
     np.testing.assert_allclose(small.run(frames)[0][:1], small.run(frames[:1])[0], atol=1e-4)

@@ -34,7 +34,7 @@ if int(os.getenv("RANK", "0")):
 given = {"ppo": {"rnd": True, "minibatch": 7}, "dqn": {"replay_start": 0, "replay_batch": 9}}[sys.argv[1]]
 given["learning_rate"] = 0.5 if sys.argv[1] == "dqn" else 0.01
 # RMSprop starts out proportional to the gradient. Adam would hide a gradient of the wrong size.
-given |= {"rollout_steps": 7, "device": os.getenv("DEVICE", "cpu")}
+given |= {"game": "pong", "rollout_steps": 7, "device": os.getenv("DEVICE", "cpu")}
 config = new_config({"algo": sys.argv[1], "precision": "float32", "device": "cpu", "optimizer": "rmsprop", **given})
 learner = ranks.lead(game(**SMALL), config, None)
 before = {name: array.copy() for name, array in learner.arrays().items()}

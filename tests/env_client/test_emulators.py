@@ -43,8 +43,7 @@ def test_names_as_people_type_them(typed, name, sticky):
         ("brekout", "did you mean 'breakout'"),
         ("Joust", "no one-player mode"),
         ("nowhere:Game-v0", "cannot import nowhere"),
-        ("CartPole-v1", r"observes a Box of float32 \[4\]"),
-        ("tests.support.toys:Steering-v0", "has a Box action space"),
+        ("tests.support.toys:Steering-v0", "has continuous actions"),
         ("tests.support.toys:Mach-v0", "did you mean 'Match-v0'"),
     ],
 )
@@ -92,7 +91,7 @@ def test_the_score_is_a_bare_emulators_whole_game_total():
     emulators.reset(0)
     builders, rollouts = [RolloutBuilder(emulators.observations[0])], []
     while not (rollouts and rollouts[-1].scores):
-        rollouts += collect(emulators, builders, 32, lambda _: (rng.integers(9, size=1), *np.zeros((2, 1))))
+        rollouts += collect(emulators, builders, 32, lambda *_: (rng.integers(9, size=1), *np.zeros((2, 1))))
     restart(ale)
     rewards = [hold(ale, spec.actions[action].ale_code)[0] for rollout in rollouts for action in rollout.actions]
     assert ale.game_over()

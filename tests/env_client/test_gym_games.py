@@ -4,7 +4,6 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import av
 import gymnasium
 import numpy as np
 import pytest
@@ -12,22 +11,14 @@ from gymnasium.spaces import Discrete
 
 from playfield.errors import InvalidArgument
 from playfield_env_client import global_random
-from playfield_env_client.emulators import Emulators
 from playfield_env_client.env_failures import EnvFailed
 from playfield_env_client.evaluation import Game
 from playfield_env_client.games import resolve_game, try_game
-from playfield_env_client.video import write_video
-from tests.support.odd_games import Dice, Plain, Slides, spec_of
+from tests.support.odd_games import Dice, Plain, Slides, spec_of, started, video_of
 from tests.support.policies import game
 from tests.support.toys import LOCK, MATCH
 
 NATIVE = {"frame_height": 36, "frame_width": 36}
-
-
-def started(spec, count=1, seed=0):
-    emulators = Emulators(spec, count)
-    emulators.reset(seed)
-    return emulators
 
 
 def first_two_frames(*screens, high=None, **settings):
@@ -39,19 +30,13 @@ def noise(*shape):
     return np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
 
 
-def video_of(path, spec, played):
-    write_video(path, spec, played)
-    with av.open(path) as container:
-        return np.array([frame.to_ndarray(format="rgb24") for frame in container.decode()])
-
-
 def test_colour_is_kept_by_default_and_grey_stays_grey():
     equally_bright = [np.full((36, 36, 3), colour, np.uint8) for colour in [(255, 0, 0), (0, 130, 0)]]
     assert [frame[0, 0].tolist() for frame in first_two_frames(*equally_bright)] == [[255, 0, 0], [0, 130, 0]]
     np.testing.assert_array_equal(*first_two_frames(*equally_bright, color=False))
     assert resolve_game(MATCH).defaults["color"] and resolve_game("mine", outside=True).defaults["color"]
     assert "color" not in resolve_game(LOCK).defaults
-    assert first_two_frames(*noise(2, 36, 36, 1))[0].shape == (84, 84)
+    assert first_two_frames(*noise(2, 36, 36, 1))[0].shape == (36, 36)
 
 
 @pytest.mark.parametrize(("side", "high"), [(200, 1), (200, 255), (600, 3)])
@@ -86,8 +71,8 @@ def test_a_dark_thing_that_moves_survives_action_repeat():
     ("shape", "flags"),
     [
         ((84, 84, 4), "picture if it is RGBA.*last if it is 4 planes"),
-        ((3, 200, 200), "pass --channels first if it is 3 planes"),
-        ((10, 10, 6), "last if it is 6 planes.*first if it is 10 planes"),
+        ((10, 10, 10), "last if it is 10 planes.*first if it is 10 planes"),
+        ((6, 7, 8), "last if it is 8 planes.*first if it is 6 planes"),
         ((3, 40, 3), "picture.*first"),
     ],
 )
@@ -114,7 +99,7 @@ def test_each_reading_of_the_channels_keeps_what_it_should(shape, channels, seen
     np.testing.assert_array_equal(frames, [seen(screen) for screen in screens[:2]])
     spec = spec_of(lambda: Slides(*screens), channels=channels, frame_height=40, frame_width=50)
     assert started(spec).observations.shape[1:] == spec.observation_shape
-    assert video_of(tmp_path / "game.gif", spec, Game(0, [1, 1], 2.0)).shape == (3, 36, 36, 3)
+    assert video_of(tmp_path / "game.gif", spec, Game(0, [1, 1], 2.0)).shape == (3, 324, 324, 3)
 
 
 @pytest.mark.parametrize("side", [10, 100])
@@ -198,11 +183,11 @@ def test_an_env_that_cannot_be_made_or_reset_is_explained():
     for env, complaint in [
         (NeedsSize, "missing 1 required positional argument: 'size'"),
         (OldReset, "reset must return two values"),
-        (Alone, "cannot make a second .*the emulator is in use"),
         (Broken, rf"has no len.*test_gym_games.py, line {line}\)"),
     ]:
         with pytest.raises(InvalidArgument, match=complaint):
             try_game(spec_of(env))
+    assert not try_game(spec_of(Alone)).shares_process
     assert not Alone.busy.locked()
 
 

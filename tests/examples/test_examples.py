@@ -1,5 +1,6 @@
 import json
 import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -34,12 +35,11 @@ def test_a_gymnasium_loop_wins_pong_through_nginx_while_its_replica_is_killed(pl
 def test_the_node_game_is_learned_through_play(playfield, tmp_path):
     subprocess.run([needs("npm"), "install", "--no-audit", "--no-fund"], cwd=EXAMPLES / "node", check=True)
     tokens = {"PLAYFIELD_POLICY_TOKEN": "may-act", "PLAYFIELD_TRAINER_TOKEN": "may-train"}
-    documented = re.search(r"playfield (trainer .*)", (EXAMPLES / "node" / "catch.js").read_text())[1].split()
-    trainer = playfield(*documented, "--listen=127.0.0.1:0", "--run-dir", tmp_path, env=tokens, cwd=EXAMPLES / "node")
-    server = playfield.serve("--trainer", trainer.address, env=tokens)
-    game = playfield.start([needs("node"), EXAMPLES / "node" / "catch.js", server.address], env=tokens)
-    assert (game.wait(170), trainer.wait()) == (0, 0), game.output
-    means = [float(mean) for mean in re.findall(r"games: (\S+)", game.output)]
+    documented = shlex.split(re.search(r"playfield (train .*)", (EXAMPLES / "node" / "catch.js").read_text())[1])
+    documented[1:1] = ["--listen=127.0.0.1:0", "--run-dir", tmp_path]
+    launcher = playfield(*documented, env=tokens, cwd=EXAMPLES / "node")
+    assert launcher.wait(250) == 0, launcher.output
+    means = [float(mean) for mean in re.findall(r"games: (\S+)", launcher.output)]
     assert means[0] < 2.5
     assert means[-1] > 3.5
     assert summary(tmp_path)["score"] >= 4.8

@@ -1,5 +1,6 @@
 import asyncio
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,12 +17,13 @@ class Echo:
     """A model whose value is its observation, and NaN for 255. It records its batches."""
 
     name, revision = "echo", "1"
+    spec = SimpleNamespace(game=SimpleNamespace(branches=()))
 
     def __init__(self):
         self.batches, self.gate = [], threading.Event()
         self.gate.set()
 
-    def run(self, observations):
+    def run(self, observations, features):
         self.gate.wait()
         self.batches.append(observations.tolist())
         return np.zeros((len(observations), 2), np.float32), np.where(observations == 255, np.nan, observations)

@@ -3,13 +3,16 @@
 import itertools
 import random
 
+import av
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
 from playfield.settings import build
 from playfield.spec import GameSettings
+from playfield_env_client.emulators import Emulators
 from playfield_env_client.games import game_spec, registered_game
+from playfield_env_client.video import write_video
 
 _serial = itertools.count()
 
@@ -20,6 +23,18 @@ def spec_of(make, max_episode_steps=None, **settings):
     gymnasium.register(env_id, make, max_episode_steps=max_episode_steps)
     named = registered_game(f"function:{env_id}")
     return game_spec(named.name, build(GameSettings, named.defaults | settings))
+
+
+def started(spec, count=1, seed=0):
+    emulators = Emulators(spec, count)
+    emulators.reset(seed)
+    return emulators
+
+
+def video_of(path, spec, played):
+    write_video(path, spec, played)
+    with av.open(path) as container:
+        return np.array([frame.to_ndarray(format="rgb24") for frame in container.decode()])
 
 
 class Slides(gymnasium.Env):

@@ -13,7 +13,7 @@ from playfield_policy_server.inference.sampling import choose
 from playfield_trainer.config.resolve import new_config
 from playfield_trainer.learning.learner import Learner
 from tests.support.policies import collect
-from tests.support.toys import SMALL
+from tests.support.toys import SIZE, SMALL
 
 
 def exported(learner, spec, steps=0, exploring=False):
@@ -22,21 +22,22 @@ def exported(learner, spec, steps=0, exploring=False):
 
 def learn(name, **given):
     """Yields the kept policy and the batch's scores after each update."""
-    named = resolve_game(name)
-    config = new_config({"game": named.name, "threads": 1, "device": "cpu", **SMALL, **given}, named.defaults)
+    named = resolve_game(name, env_args=given.get("env_args", ()))
+    sizes = SMALL if named.defaults.get("frame_height", 0) >= SIZE else {}
+    config = new_config({"game": named.name, "threads": 1, "device": "cpu", **sizes, **given}, named.defaults)
     spec, rng = game_spec(named.name, config.game), np.random.default_rng(config.run.seed)
     learner, size, length = Learner(spec, config), config.learn.batch_rollouts, config.learn.rollout_steps
 
-    def act(seen):
-        logits, values = model.run(seen)
-        return *choose(logits, rng.random(len(seen))), values
+    def act(seen, state):
+        logits, values = model.run(seen, state.features)
+        return *choose(logits, rng.random(len(seen)), spec.branches, state.legal), values
 
     with contextlib.closing(Emulators(spec, size)) as emulators:
         emulators.reset(1000 * config.run.seed)
-        builders = [RolloutBuilder(observation) for observation in emulators.observations]
+        builders = [RolloutBuilder(emulators.observations[row], emulators.state.rows(row)) for row in range(size)]
         for steps in range(0, config.run.steps, size * length):
             model = load_model(exported(learner, spec, steps, exploring=True))
-            messages = collect(emulators, builders, length, act)
+            messages = collect(emulators, builders, length, act, spec)
             learner.update([Rollout.decode(message, spec, length) for message in messages], steps)
             yield lambda: load_model(exported(learner, spec)), [score for one in messages for score in one.scores]
 
@@ -47,5 +48,5 @@ def first_decision(name, **given):
     model = policy()
     with contextlib.closing(Emulators(model.spec.game, 1)) as emulator:
         emulator.reset(0)
-        logits, values = model.run(emulator.observations)
+        logits, values = model.run(emulator.observations, emulator.state.features)
     return logits[0], values[0]

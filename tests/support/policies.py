@@ -9,10 +9,12 @@ import onnx
 from onnx import helper, numpy_helper
 
 from playfield.data.rollout import Rollout, RolloutBuilder, Step
+from playfield.data.state import action_numbers
 from playfield.signature import signature
 from playfield.spec import METADATA_KEY, GameSettings, PolicySpec, Version
-from playfield_cli.loadtest import real_observations
+from playfield_env_client.actor import record
 from playfield_env_client.games import game_spec
+from playfield_env_client.random_play import random_observations
 
 
 @functools.cache
@@ -22,7 +24,7 @@ def game(name="pong", **settings):
 
 @functools.cache
 def observations(count, name="pong", **settings):
-    return real_observations(game(name, **settings), count)
+    return random_observations(game(name, **settings), count)[0]
 
 
 def fixed_policy(spec=None, logits=None, update=0, weight=1.0):
@@ -53,14 +55,14 @@ def always(action, spec=None, **options):
     return fixed_policy(spec, np.where(np.arange(len(spec.actions)) == action, 0, -50), **options)
 
 
-def collect(emulators, builders, steps, choose):
+def collect(emulators, builders, steps, choose, spec=None):
     """Rollout messages of real play. `choose` gives actions, log-probabilities and values for observations."""
     for _ in range(steps):
-        chosen = choose(emulators.observations)
-        outcome = emulators.step(chosen[0])
-        for index, builder in enumerate(builders):
-            step = Step(0, *(column[index].item() for column in (*chosen, *outcome[:4])))
-            builder.add(step, outcome.frames[index], emulators.observations[index])
+        actions, *estimates = choose(emulators.observations, emulators.state)
+        outcome = emulators.step(actions)
+        numbers = action_numbers(actions, spec) if spec else actions
+        columns = [column.tolist() for column in (numbers, *estimates, *outcome[:4])]
+        record(builders, [Step(0, *row) for row in zip(*columns, strict=True)], outcome, emulators)
     return [builder.finish() for builder in builders]
 
 

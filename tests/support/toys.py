@@ -12,7 +12,7 @@ MATCH, LOCK = "tests.support.toys:Match-v0", "tests.support.toys:Lock-v0"
 SMALL = {"frame_height": SIZE, "frame_width": SIZE, "stack": 1}
 QUICK = {
     "pg": {"rollout_steps": 16, "batch_rollouts": 16},
-    "dqn": {"replay_start": 500, "epsilon_steps": 2000, "target_interval": 500, "n_step": 1},
+    "dqn": {"replay_start": 500, "epsilon_steps": 2000},
 }
 """For the algorithms whose presets are sized for far longer runs."""
 

@@ -13,6 +13,7 @@ from playfield_policy_server.inference.sampling import probabilities
 from playfield_trainer.config.resolve import new_config
 from playfield_trainer.learning.learner import Learner
 from playfield_trainer.models import encoders
+from playfield_trainer.models.inputs import Frames
 from playfield_trainer.run.origin import read_origin
 from tests.support.play import exported
 from tests.support.policies import game, noise_rollouts, observations
@@ -36,7 +37,8 @@ def trained(given, seen=None):
 def as_in_training(learner, frames):
     stacks = torch.arange(frames.shape[0] * frames.shape[1]).view(frames.shape[:2])
     network = learner.agent.objective.network.eval()
-    return network(network.inputs(torch.tensor(frames).flatten(0, 1).to(network.action_head.weight.device), stacks))
+    pixels = torch.tensor(frames).flatten(0, 1).to(network.action_head.weight.device)
+    return network(network.inputs(Frames(pixels), stacks))
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -145,8 +147,9 @@ def test_starting_from_a_policy_file_gives_that_policy(given, tmp_path):
 
 @pytest.mark.parametrize(("name", "algo"), [("qbert", "ppo"), ("pong", "dqn")])
 def test_another_game_or_kind_of_head_keeps_only_the_encoder(name, algo):
+    given = {"algo": algo, "target_network": True} if algo == "dqn" else {"algo": algo}
     origin = read_origin(PONG)
-    arrays = Learner(game(name), new_config({"algo": algo}), origin).arrays()
+    arrays = Learner(game(name), new_config(given), origin).arrays()
     for copy in {"network", "target" if algo == "dqn" else "network"}:
         np.testing.assert_array_equal(
             arrays[f"objective.{copy}.torso.7.weight"], origin.weights["network.torso.7.weight"]

@@ -8,6 +8,8 @@ import pytest
 from playfield.data.rollout import Rollout
 from playfield.errors import Unavailable
 from playfield.spec import Version
+from playfield_trainer.config.resolve import new_config
+from playfield_trainer.run.progress import Progress, Start
 from playfield_trainer.service.intake import Intake
 from playfield_trainer.service.publisher import Publisher
 from playfield_trainer.service.roster import SEEDS_A_CLIENT, Roster
@@ -133,3 +135,14 @@ def test_a_slow_watcher_skips_to_the_newest_policy():
         return [(chunk.data[:1], bool(chunk.sha256)) for chunk in seen + [chunk async for chunk in watcher]]
 
     assert asyncio.run(watch()) == [(b"a", False), (b"a", True), (b"c", True)]
+
+
+def test_a_target_is_not_reached_on_the_short_games_that_end_first():
+    """Of 64 emulators, 20 win at once. The others take 300 steps."""
+    run, progress, start = new_config({"target_score": 50}).run, Progress(steps=1280), Start()
+    for _ in range(20):
+        progress.add_game(100)
+    progress.score_is_fair = start.is_over(64 * 20, [15] * 20)
+    assert not progress.reaches_end(run)
+    progress.score_is_fair = start.is_over(64 * 280, [300] * 44)
+    assert progress.reaches_end(run)

@@ -5,7 +5,11 @@ import numpy as np
 import pytest
 import torch
 
+from playfield.data.rollout import Rollout, RolloutBuilder, Step
+from playfield.data.state import State
 from playfield.errors import PlayfieldError
+from playfield.spec import GameSettings
+from playfield_env_client.games import game_spec
 from playfield_trainer.algorithms.batch import Batcher, side_by_side
 from playfield_trainer.config.resolve import new_config
 from playfield_trainer.learning.learner import Learner
@@ -20,6 +24,7 @@ VARIANTS = [
         *((algo, {"rnd": rnd}) for algo in ("ppo", "a2c", "a3c") for rnd in (False, True)),
         ("pg", {}),
         ("dqn", {"replay_start": 0, "replay_capacity": 100, "double_q": preset == "fast"}),
+        ("dqn", {"replay_start": 0, "replay_capacity": 100, "target_network": False}),
     ]
 ]
 
@@ -118,3 +123,32 @@ def test_rnd_finds_a_sparse_reward_that_ppo_alone_does_not(seed):
 
     assert opens_the_lock(rnd=True)
     assert not opens_the_lock(rnd=False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "given", [{"algo": "a2c", "rnd": True}, {"algo": "dqn"}, {"algo": "dqn", "n_step": 1}], ids=str
+)
+def test_other_algorithms_learn_a_game_of_branches_masks_and_features(given):
+    sizes = {"steps": 5000, "batch_rollouts": 16, "rollout_steps": 8, "gamma": 0.5, "stack": 1}
+    played = learn("tests.support.small_games:Dials-v0", **sizes, **QUICK.get(given["algo"], {}), **given)
+    scores = [score for _, scores in played for score in scores]
+    assert np.mean(scores[-50:]) > 13
+
+
+def test_an_illegal_actions_value_is_never_bootstrapped_from():
+    spec = game_spec("coin", GameSettings(screen=False, features=1, stack=1), "allowed,forbidden")
+    for given in ({"target_network": False}, {"target_network": True}):
+        given |= {"algo": "dqn", "replay_start": 0, "replay_ratio": 8, "rollout_steps": 8, "dueling": False}
+        state, losses = State(np.ones(1, np.float32), np.array([True, False])), []
+        builder = RolloutBuilder(blank := np.zeros((1, 0, 0), np.uint8), state)
+        for _ in range(8):
+            builder.add(Step(0, 0, 0.0, 0.0, 1.0, False, False, False), blank[0], blank, state=state)
+        rollout = Rollout.decode(builder.finish(), spec, 8)
+        for lure in (0, 5):
+            learner = Learner(spec, new_config(given))
+            for name, tensor in learner.agent.tensors().items():
+                if name.endswith("action_head.bias"):
+                    tensor.data[-1] = lure
+            losses.append(learner.update([rollout], 0)["loss"])
+        assert losses[0] == losses[1]

@@ -13,6 +13,7 @@ from playfield_trainer.algorithms.rewards import RewardScale
 from playfield_trainer.algorithms.rnd import BonusScale
 from playfield_trainer.config.resolve import new_config
 from playfield_trainer.learning.optimizer import Optimizer
+from playfield_trainer.models.branches import Branches, masked
 from playfield_trainer.models.inputs import RunningMoments, interleave_anywhere, interleave_on_cpu
 
 seeds = st.integers(0, 2**31)
@@ -71,9 +72,6 @@ def test_losses_by_hand():
     assert_close(losses.clipped_surrogate_loss(ratios, advantages, 0), -tensor(1.5 + 0.5 - 3 - 1) / 4)
     assert_close(losses.policy_gradient_loss(tensor([-1.0, -2]), tensor([3.0, 1])), tensor(2.5))
     assert_close(
-        losses.log_probs_and_entropy(torch.ones(1, 4), tensor([2])), (tensor([-math.log(4)]), tensor(math.log(4)))
-    )
-    assert_close(
         losses.clipped_value_loss(tensor([[3.0], [1]]), tensor([[0.0], [0]]), tensor([[4.0], [-1]]), 0.5),
         tensor((3.5**2 + 4) / 2),
     )
@@ -81,9 +79,17 @@ def test_losses_by_hand():
 
 
 def test_q_learning_by_hand():
-    chosen, sums, factors, target = tensor([1.0]), tensor([1.0]), tensor([0.5]), tensor([[1.0, 6]])
-    assert_close(losses.q_learning_loss(chosen, sums, factors, target, target), tensor(2.5))
-    assert_close(losses.q_learning_loss(chosen, sums, factors, target, tensor([[9.0, 0]])), tensor(0.125))
+    chosen, sums, factors = tensor([[1.0]]), tensor([1.0]), tensor([0.5])
+    assert_close(losses.q_learning_loss(chosen, sums, factors, tensor([6.0])), tensor(2.5))
+    assert_close(losses.q_learning_loss(chosen, sums, factors, tensor([1.0])), tensor(0.125))
+
+
+def test_branches_by_hand():
+    """Action 5 is index 1 of the first branch and 2 of the second, whose first action is illegal."""
+    logits = masked(tensor([[1.0, 3, 9, 1, 1]]).log(), tensor([[True, True, False, True, True]]))
+    log_probs, entropy = Branches((2, 3)).log_probs_and_entropy(logits, tensor([5]))
+    assert_close(log_probs.exp(), tensor([0.75 * 0.5]))
+    assert_close(entropy, tensor(math.log(2) - 0.25 * math.log(0.25) - 0.75 * math.log(0.75)))
 
 
 def test_the_bonus_sum_runs_over_time():

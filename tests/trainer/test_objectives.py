@@ -1,15 +1,18 @@
 """One update of each objective, against plain loops over the rollouts. Only the network's outputs are shared."""
 
 import dataclasses
+import math
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import scipy.stats
 import torch
 
 from playfield_trainer.algorithms.batch import side_by_side
 from playfield_trainer.config.resolve import new_config
 from playfield_trainer.learning.agent import Agent
+from playfield_trainer.models.inputs import Observed
 from tests.support.policies import game, noise_rollouts
 from tests.support.toys import SMALL
 
@@ -55,7 +58,9 @@ def outputs(network, rollout):
     """Both heads, on what each step saw and on what it led to."""
     seen = np.array([step + (step > TRUNCATED_AT) for step in range(STEPS)])
     with torch.no_grad():
-        actions, values = (out.double().numpy() for out in network(torch.tensor(rollout.frames[:, None] / 255).float()))
+        actions, values = (
+            out.double().numpy() for out in network(Observed(torch.tensor(rollout.frames[:, None] / 255).float()))
+        )
     return actions[seen], values[seen], actions[seen + 1], values[seen + 1]
 
 
@@ -186,3 +191,40 @@ def test_dqn_copies_to_its_target_as_each_interval_passes(steps, copied):
     agent = make(algo="dqn", target_interval=100, replay_batch=4, replay_start=0)
     first_terms(agent, steps)
     assert torch.equal(agent.objective.target.action_head.weight, agent.objective.network.action_head.weight) == copied
+
+
+@pytest.mark.parametrize("gap", [0.0, 0.5])
+def test_q_lambda(gap):
+    given = {"q_lambda": 0.7, "action_gap": gap, "replay_ratio": 1, "replay_start": 0, "gamma_start": 0}
+    agent = make(algo="dqn", clip_rewards=True, **given)
+    edges = np.linspace(-1, 1, 72) * (math.sqrt(31) - 1)
+    middles = (edges[1:] + edges[:-1]) / 2
+    worth = np.sign(middles) * ((abs(middles) + 1) ** 2 - 1)
+
+    def histograms(advantages, values):
+        advantages = advantages.reshape(STEPS, -1, 71)
+        weights = np.exp(advantages - advantages.mean(1, keepdims=True) + values[:, None])
+        return weights / weights.sum(2, keepdims=True)
+
+    entropies = []
+    for rollout in ROLLOUTS:
+        now, value, after, value_after = outputs(agent.objective.network, rollout)
+        chances, next_best = histograms(now, value), (histograms(after, value_after) @ worth).max(1)
+        for step in reversed(range(STEPS)):
+            is_edge = step in (STEPS - 1, TRUNCATED_AT)
+            ahead = next_best[step] if is_edge else 0.3 * next_best[step] + 0.7 * entropies[-1][1]
+            total = np.sign(rollout.rewards[step]) + discount(rollout, step) * ahead
+            q, action = chances[step] @ worth, rollout.actions[step]
+            target = total - gap * (q.max() - q[action])
+            centre = np.sign(target) * (math.sqrt(abs(target) + 1) - 1)
+            mass = np.diff(scipy.stats.norm.cdf(edges, centre, 0.75 * (edges[1] - edges[0])))
+            entropies.append((-(mass / mass.sum()) @ np.log(chances[step, action]), total))
+    assert first_terms(agent)["loss"] == pytest.approx(np.mean([entropy for entropy, _ in entropies]), rel=1e-4)
+
+
+def test_the_discount_rises_by_a_steady_factor_until_half_of_the_run():
+    batcher, discounts = make(gamma=0.99, gamma_start=0.84).batcher, []
+    for done in (0, 0.25, 0.5, 0.9):
+        batcher.done = done
+        discounts.append(batcher.batch(side_by_side(ROLLOUTS)).discounts[0, 0].item())
+    assert discounts == pytest.approx([0.84, 0.96, 0.99, 0.99])

@@ -45,7 +45,8 @@ def test_the_newest_rollouts_come_back_as_they_went_in(added, length, seed):
             source = batches[number]
             for name in ("observations", "next_observations"):
                 assert torch.equal(
-                    sample.frames[getattr(sample, name)[at]], source.frames[getattr(source, name)[step, 0]]
+                    sample.frames.pixels[getattr(sample, name)[at]],
+                    source.frames.pixels[getattr(source, name)[step, 0]],
                 )
             assert sample.discounts[at] == source.discounts[step, 0]
             assert sample.truncated[at] == (source.truncated[step, 0] or (sample is stretches and step == STEPS - 1))

@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 from playfield.client.endpoints import Endpoint, Replicas
 from playfield.client.merging import Merger
 from playfield.client.session import AsyncSession
-from playfield.data.images import Pixels, as_pixels, encode_images
+from playfield.data.images import Pixels, encode_images
+from playfield.data.state import State, as_rows
 from playfield.errors import InvalidArgument, NotFound, Unavailable
 from playfield.rpc.security import ClientSecurity
 from playfield.spec import PolicySpec, Version
@@ -21,6 +22,8 @@ from playfield.v1.spec_pb2 import Images
 
 # Within what a server takes by default: a message, and its images once decompressed.
 _PART_BYTES, _MOST_PIXEL_BYTES = 24 << 20, 112 << 20
+# A server must set more aside for numbers, which it parses one by one, than for pixels.
+_STATE_GROWTH = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +31,7 @@ class Decisions:
     """A row for each observation, and what computed them."""
 
     actions: NDArray[np.int64]
+    """`[N]`, or `[N, branches]` for a game that has those."""
     log_probs: NDArray[np.float32]
     values: NDArray[np.float32]
     logits: NDArray[np.float32] | None
@@ -56,13 +60,20 @@ class _Options(NamedTuple):
 
 class _Call(NamedTuple):
     observations: Pixels
+    state: State
     seeds: Sequence[int]
     options: _Options
+
+    @property
+    def state_bytes(self) -> int:
+        return sum(_STATE_GROWTH * rows.nbytes for rows in self.state if rows is not None)
 
 
 def _share_out(reply: pb.ActResponse, calls: Sequence[_Call]) -> list[Decisions]:
     actions = np.array(reply.actions[:], np.int64)
     log_probs, values = np.array((reply.log_probs[:], reply.values[:]), np.float32)
+    if len(actions) > len(values):
+        actions = actions.reshape(len(values), -1)
     logits = np.array(reply.logits[:], np.float32).reshape(len(actions), -1) if calls[0].options.logits else None
     source = Version.from_proto(reply.version), reply.policy, reply.revision, reply.replica
     decisions, end = [], 0
@@ -137,52 +148,63 @@ class AsyncPolicyClient:
 
     async def act(
         self,
-        observations: ArrayLike,
+        observations: ArrayLike | None = None,
         *,
+        features: ArrayLike | None = None,
+        legal: ArrayLike | None = None,
         greedy: bool = False,
         seeds: Sequence[int] | NDArray[np.integer] | None = None,
         logits: bool = False,
         min_version: Version | None = None,
         timeout: float | None = None,
     ) -> Decisions:
-        """`observations` is uint8 `[N, stack, height, width]`. A seed for each makes the draws repeatable."""
-        pixels = as_pixels(observations, "observations")
+        """A seed for each observation makes the draws repeatable.
+
+        Args:
+            observations: uint8 `[N, stack, height, width]`, unless the game has no screen.
+            features: `[N, size]`, if the game has them.
+            legal: `[N, actions]`. No action is chosen where it is false.
+        """
+        pixels, state = as_rows(observations, features, legal)
         options = _Options(greedy, logits, min_version, self._timeout if timeout is None else timeout)
-        call = _Call(pixels, seeds.tolist() if isinstance(seeds, np.ndarray) else seeds or (), options)
+        call = _Call(pixels, state, seeds.tolist() if isinstance(seeds, np.ndarray) else seeds or (), options)
         # A call that the server will refuse must not be made whole by another.
-        if self._merger and len(pixels) and len(call.seeds) in (0, len(pixels)):
+        # Nor may one caller's bad numbers or mask spoil another's answer.
+        if self._merger and len(pixels) and len(call.seeds) in (0, len(pixels)) and features is None and legal is None:
             return await self._merger.call(call, len(pixels), (pixels.shape[1:], bool(call.seeds), options))
         return (await self._act([call]))[0]
 
     async def _act(self, calls: Sequence[_Call]) -> list[Decisions]:
-        observations, seeds, options = calls[0]
+        call = calls[0]
         if len(calls) > 1:
             observations = np.concatenate([call.observations for call in calls])
-            seeds = [seed for call in calls for seed in call.seeds]
-        images = encode_images(observations) if observations.nbytes <= _MOST_PIXEL_BYTES else None
-        fits = images is not None and (observations.nbytes <= _PART_BYTES or images.ByteSize() <= _PART_BYTES)
-        if images is not None and fits:
-            reply = await self._ask(images, seeds, options)
+            call = call._replace(observations=observations, seeds=[seed for call in calls for seed in call.seeds])
+        pixel_bytes, room = call.observations.nbytes, _PART_BYTES - call.state_bytes
+        images = encode_images(call.observations) if pixel_bytes <= _MOST_PIXEL_BYTES else None
+        if images is not None and (pixel_bytes <= room or images.ByteSize() <= room):
+            reply = await self._ask(images, call)
         else:
-            reply = await self._ask_in_parts(_Call(observations, seeds, options))
+            reply = await self._ask_in_parts(call)
         return _share_out(reply, calls)
 
     async def _ask_in_parts(self, call: _Call) -> pb.ActResponse:
         """For a call too large for one message. As for any other, one revision computes every row."""
-        observations, seeds, options = call
+        observations, state, seeds, options = call
         if len(seeds) not in (0, len(observations)):
             raise InvalidArgument(
                 f"seeds: expected none or {len(observations)}, one for each observation, got {len(seeds)}"
             )
-        step, deadline = max(_PART_BYTES // observations[0].nbytes, 1), time.monotonic() + options.timeout
+        row_bytes = (observations.nbytes + call.state_bytes) // len(observations)
+        step, deadline = max(_PART_BYTES // row_bytes, 1), time.monotonic() + options.timeout
         whole = pb.ActResponse()
-        while (done := len(whole.actions)) < len(observations):
+        while (done := len(whole.values)) < len(observations):
             if time.monotonic() >= deadline:
                 raise Unavailable(f"no one revision answered all parts of a large call within {options.timeout:g} s")
             rows = slice(done, done + step)
             time_left = options._replace(timeout=deadline - time.monotonic())
+            asked = _Call(observations[rows], state.rows(rows), seeds[rows], time_left)
             try:
-                part = await self._ask(encode_images(observations[rows]), seeds[rows], time_left, whole.revision)
+                part = await self._ask(encode_images(asked.observations), asked, whole.revision)
             except NotFound:
                 if not done:
                     raise
@@ -194,9 +216,12 @@ class AsyncPolicyClient:
                 whole.MergeFrom(part)
         return whole
 
-    async def _ask(self, images: Images, seeds: Sequence[int], options: _Options, revision: str = "") -> pb.ActResponse:
+    async def _ask(self, images: Images, call: _Call, revision: str = "") -> pb.ActResponse:
+        observations, (features, legal), seeds, options = call
         request = pb.ActRequest(
-            observations=images,
+            observations=images if observations.size or features is None else None,
+            features=None if features is None else features.ravel().tolist(),
+            legal=None if legal is None else legal.ravel().tolist(),
             greedy=options.greedy,
             seeds=seeds,
             policy=self._policy,

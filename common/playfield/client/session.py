@@ -1,7 +1,7 @@
 """The client's side of Play. It keeps the last few screens, so the session survives the loss of its replica."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import lz4.block
 import numpy as np
@@ -38,6 +38,16 @@ class PlayedAction:
     replica: str
     policy: str = ""
     revision: str = ""
+    indices: tuple[int, ...] = ()
+    names: tuple[str, ...] = ()
+    """These two have the action of each branch, in a game that has those."""
+
+
+def _flat(values: ArrayLike | None, dtype: type, what: str) -> list[Any] | None:
+    try:
+        return None if values is None else np.asarray(values, dtype).ravel().tolist()
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InvalidArgument(f"{what}: expected numbers ({error})") from None
 
 
 class BaseSession:
@@ -50,16 +60,31 @@ class BaseSession:
 
     async def step(
         self,
-        screen: ArrayLike | bytes,
+        screen: ArrayLike | bytes | None = None,
         previous_screen: ArrayLike | bytes | None = None,
         *,
         new_game: bool = False,
         reward: float | None = None,
         life_lost: bool = False,
         seed: int | None = None,
+        features: ArrayLike | None = None,
+        legal: ArrayLike | None = None,
+        played: ArrayLike | None = None,
     ) -> PlayedAction:
-        """`previous_screen` is the one a frame before `screen`. A `reward`, even 0, has the session trained on."""
-        request = pb.PlayRequest(new_game=new_game, reward=reward, life_lost=life_lost, seed=seed)
+        """`previous_screen` is the one a frame before `screen`. A `reward`, even 0, has the session trained on.
+
+        `legal` has a flag for each action. `played` is the index, or the indices, of what the game played since the
+        last step, if that was not the policy's choice.
+        """
+        request = pb.PlayRequest(
+            new_game=new_game,
+            reward=reward,
+            life_lost=life_lost,
+            seed=seed,
+            features=_flat(features, np.float32, "features"),
+            legal=_flat(legal, np.bool_, "legal"),
+            played=_flat(played, np.uint32, "played"),
+        )
         reply = await self._send(request, screen, previous_screen)
         seen = reply.observation
         return PlayedAction(
@@ -74,6 +99,8 @@ class BaseSession:
             reply.replica,
             reply.policy,
             reply.revision,
+            tuple(reply.indices),
+            tuple(reply.names),
         )
 
     async def end_game(
@@ -83,11 +110,18 @@ class BaseSession:
         *,
         reward: float | None = None,
         truncated: bool = False,
+        features: ArrayLike | None = None,
+        played: ArrayLike | None = None,
     ) -> None:
         """Reports a game's last step, which matters when training. `truncated` means that it was cut off."""
-        await self._send(
-            pb.PlayRequest(reward=reward, terminated=not truncated, truncated=truncated), screen, previous_screen
+        request = pb.PlayRequest(
+            reward=reward,
+            terminated=not truncated,
+            truncated=truncated,
+            features=_flat(features, np.float32, "features"),
+            played=_flat(played, np.uint32, "played"),
         )
+        await self._send(request, screen, previous_screen)
 
     def _encode(self, screen: ArrayLike | bytes | None) -> pb.Screen | None:
         if screen is None:

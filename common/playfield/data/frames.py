@@ -64,6 +64,8 @@ def make_frame(screens: Sequence[Pixels], game: GameSpec) -> Pixels:
     The newest screen comes first.
     """
     pooled = np.maximum(screens[0], screens[1]) if game.max_pool and len(screens) > 1 else screens[0]
+    if pooled.shape == game.frame_shape:
+        return pooled
     if game.planes:
         # OpenCV shrinks no more than four channels at once.
         return np.dstack([_resize(pooled[..., first : first + 4], game) for first in range(0, game.planes, 4)])

@@ -69,7 +69,8 @@ def decode_images(message: AnyImages, shape: tuple[int, ...], what: str) -> Pixe
 def as_pixels(array: ArrayLike, what: str) -> Pixels:
     pixels = np.asarray(array)
     if pixels.dtype != np.uint8 or not pixels.ndim:
+        hint = "; a vector goes in features=" if pixels.ndim in (1, 2) and pixels.dtype.kind == "f" else ""
         raise InvalidArgument(
-            f"{what}: expected an array of unscaled uint8 pixels, got {pixels.dtype} {list(pixels.shape)}"
+            f"{what}: expected an array of unscaled uint8 pixels, got {pixels.dtype} {list(pixels.shape)}{hint}"
         )
     return pixels

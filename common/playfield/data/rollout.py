@@ -1,6 +1,7 @@
 """Rollouts: built step by step where the game is played, checked and unpacked at the trainer."""
 
 import itertools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from playfield.data.images import Pixels, decode_images, encode_images
+from playfield.data.state import NO_STATE, Flags, Floats, State, checked_state, stack_states
 from playfield.errors import InvalidArgument
 from playfield.spec import GameSpec
 from playfield.v1 import trainer_pb2
@@ -22,6 +24,7 @@ _MOST_INFO, _LONGEST_INFO_NAME, _LARGEST_INFO = 32, 100, 1e30
 class Step(NamedTuple):
     update: int
     action: int
+    """Its number, if the game has branches."""
     log_prob: float
     value: float
     reward: float
@@ -60,44 +63,75 @@ COLUMNS = {
 class RolloutBuilder:
     """Cuts one emulator's play into rollouts, and keeps its whole-game score across them."""
 
-    def __init__(self, observation: Pixels) -> None:
+    def __init__(self, observation: Pixels, state: State = NO_STATE) -> None:
         self._score, self._game_steps = 0.0, 0
-        self._begin(observation)
+        self._begin(observation, state)
 
     def __len__(self) -> int:
         return len(self._steps)
 
-    def _begin(self, observation: Pixels) -> None:
-        self._observation = observation
+    def _begin(self, observation: Pixels, state: State) -> None:
+        self._observation, self._states = observation, [state]
         self._frames = list(observation.copy())
         self._steps: list[Step] = []
         self._scores: list[float] = []
         self._facts: list[trainer_pb2.GameFacts] = []
 
-    def add(self, step: Step, frame: Pixels, observation: Pixels, info: Mapping[str, float] | None = None) -> None:
-        """`frame` is what the action led to. `observation` is the next to act on, in a new game if this one ended."""
+    def add(
+        self,
+        step: Step,
+        frame: Pixels,
+        observation: Pixels,
+        info: Mapping[str, float] | None = None,
+        *,
+        final_state: State = NO_STATE,
+        state: State = NO_STATE,
+    ) -> None:
+        """The action led to `frame` and `final_state`. `observation` and `state` are the next to act on, in a new game
+        if this one ended."""
         self._steps.append(step)
         self._score += step.reward
         self._game_steps += 1
         if step.truncated:
             self._frames.append(frame.copy())
+            self._states.append(final_state)
         if step.terminated or step.truncated:
             self._scores.append(self._score)
             self._facts.append(trainer_pb2.GameFacts(steps=self._game_steps, info=_loggable(info or {})))
             self._score, self._game_steps = 0.0, 0
         self._frames.append(observation[-1].copy())
+        self._states.append(state)
         self._observation = observation
 
     def finish(self) -> trainer_pb2.Rollout:
         """Returns the steps added so far, and starts the next rollout where this one ends."""
-        columns = dict(zip(COLUMNS, zip(*self._steps, strict=True), strict=True))
+        columns: dict[str, Any] = dict(zip(COLUMNS, zip(*self._steps, strict=True), strict=True))
         frames = encode_images(np.array(self._frames))
         message = trainer_pb2.Rollout(frames=frames, scores=self._scores, facts=self._facts, **columns)
+        features, legal = stack_states(self._states)
+        if features is not None:
+            message.features = features.astype("<f4").tobytes()
+        if legal is not None:
+            message.legal = legal.tobytes()
         self.drop_steps()
         return message
 
     def drop_steps(self) -> None:
-        self._begin(self._observation)
+        self._begin(self._observation, self._states[-1])
+
+
+def _frame_states(message: trainer_pb2.Rollout, game: GameSpec) -> State:
+    """A row for every frame. Any game but a ROM may have a mask in its next rollout, so it has one in all."""
+    if game.is_atari:
+        if message.legal or message.features:
+            raise InvalidArgument("legal: expected no mask and no features, since a ROM has none")
+        return NO_STATE
+    rows = message.frames.count - game.stack + 1
+    features = np.frombuffer(message.features, "<f4", len(message.features) // 4)
+    state = checked_state(features, np.frombuffer(message.legal, np.uint8), rows, game)
+    if state.legal is None:
+        state = state._replace(legal=np.ones((rows, len(game.actions)), np.bool_))
+    return state.rows(np.maximum(np.arange(1 - game.stack, rows), 0))
 
 
 @dataclass(frozen=True)
@@ -114,6 +148,9 @@ class Rollout:
     terminated: NDArray[np.bool_]
     truncated: NDArray[np.bool_]
     endings: list[Ending]
+    features: Floats | None = None
+    legal: Flags | None = None
+    """These two have a row for each of `frames`."""
 
     @classmethod
     def decode(cls, message: trainer_pb2.Rollout, game: GameSpec, steps: int) -> Self:
@@ -122,7 +159,7 @@ class Rollout:
             values = getattr(message, name)
             if len(values) != steps:
                 raise InvalidArgument(f"{name}: expected {steps} entries, got {len(values)}")
-            columns[name] = np.array(values[:], dtype)
+            columns[name] = np.array(values[:], np.uint64 if dtype is np.int64 else dtype).view(dtype)
 
         def require(name: str, values: NDArray[np.generic], good: NDArray[np.bool_], expected: str) -> None:
             if not good.all():
@@ -132,7 +169,8 @@ class Rollout:
             columns[name] for name in ("actions", "log_probs", "rewards", "terminated", "truncated")
         )
         scores = np.array(message.scores[:])
-        require("actions", actions, actions < len(game.actions), f"0 to {len(game.actions) - 1}")
+        combinations = math.prod(game.choices)
+        require("actions", actions.view(np.uint64), actions.view(np.uint64) < combinations, f"0 to {combinations - 1}")
         # Below -80 the probability underflows float32 and importance weights overflow it.
         require("log_probs", log_probs, (log_probs <= 0) & (log_probs >= -80), "-80 to 0")
         require("rewards", rewards, np.isfinite(rewards), "finite numbers")
@@ -154,7 +192,8 @@ class Rollout:
             Ending(score, facts.steps, _loggable(facts.info))
             for score, facts in zip(scores.tolist(), message.facts or [trainer_pb2.GameFacts()] * ended, strict=True)
         ]
-        return cls(decode_images(message.frames, game.frame_shape, "frames"), endings=endings, **columns)
+        frames = decode_images(message.frames, game.frame_shape, "frames")
+        return cls(frames, endings=endings, **_frame_states(message, game)._asdict(), **columns)
 
     def stacks(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Positions in `frames`, each `[steps, stack]`: of the observations acted on, and of those that they led to.

@@ -226,9 +226,12 @@ Global___InferenceTensor: _TypeAlias = InferenceTensor  # noqa: Y015
 class InferenceContents(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    BOOL_CONTENTS_FIELD_NUMBER: _builtins.int
     INT64_CONTENTS_FIELD_NUMBER: _builtins.int
     UINT_CONTENTS_FIELD_NUMBER: _builtins.int
     FP32_CONTENTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def bool_contents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]: ...
     @_builtins.property
     def int64_contents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     @_builtins.property
@@ -238,13 +241,14 @@ class InferenceContents(_message.Message):
     def __init__(
         self,
         *,
+        bool_contents: _abc.Iterable[_builtins.bool] | None = ...,
         int64_contents: _abc.Iterable[_builtins.int] | None = ...,
         uint_contents: _abc.Iterable[_builtins.int] | None = ...,
         fp32_contents: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fp32_contents", b"fp32_contents", "int64_contents", b"int64_contents", "uint_contents", b"uint_contents"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bool_contents", b"bool_contents", "fp32_contents", b"fp32_contents", "int64_contents", b"int64_contents", "uint_contents", b"uint_contents"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

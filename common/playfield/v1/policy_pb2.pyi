@@ -181,6 +181,8 @@ class ActRequest(_message.Message):
     REVISION_FIELD_NUMBER: _builtins.int
     MIN_VERSION_FIELD_NUMBER: _builtins.int
     RETURN_LOGITS_FIELD_NUMBER: _builtins.int
+    FEATURES_FIELD_NUMBER: _builtins.int
+    LEGAL_FIELD_NUMBER: _builtins.int
     greedy: _builtins.bool
     """Take the most likely action instead of sampling."""
     policy: _builtins.str
@@ -190,7 +192,9 @@ class ActRequest(_message.Message):
     return_logits: _builtins.bool
     @_builtins.property
     def observations(self) -> _spec_pb2.Images:
-        """One image is [stack, frame_height, frame_width], with a last axis of 3 for colour. Oldest frame first."""
+        """One image is [stack, frame_height, frame_width], with a last axis of 3 for colour. Oldest frame first.
+        Left out for a policy with GameSpec.no_screen.
+        """
 
     @_builtins.property
     def seeds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
@@ -199,6 +203,14 @@ class ActRequest(_message.Message):
     @_builtins.property
     def min_version(self) -> _spec_pb2.PolicyVersion:
         """A replica that is behind this version waits briefly, then answers UNAVAILABLE."""
+
+    @_builtins.property
+    def features(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """[observations, GameSpec.features], row-major, unscaled."""
+
+    @_builtins.property
+    def legal(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]:
+        """None, or [observations, GameSpec.actions], row-major: no action is chosen where this is false."""
 
     def __init__(
         self,
@@ -210,10 +222,12 @@ class ActRequest(_message.Message):
         revision: _builtins.str = ...,
         min_version: _spec_pb2.PolicyVersion | None = ...,
         return_logits: _builtins.bool = ...,
+        features: _abc.Iterable[_builtins.float] | None = ...,
+        legal: _abc.Iterable[_builtins.bool] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["min_version", b"min_version", "observations", b"observations"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["greedy", b"greedy", "min_version", b"min_version", "observations", b"observations", "policy", b"policy", "return_logits", b"return_logits", "revision", b"revision", "seeds", b"seeds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["features", b"features", "greedy", b"greedy", "legal", b"legal", "min_version", b"min_version", "observations", b"observations", "policy", b"policy", "return_logits", b"return_logits", "revision", b"revision", "seeds", b"seeds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -236,7 +250,9 @@ class ActResponse(_message.Message):
     replica: _builtins.str
     @_builtins.property
     def actions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """For each observation: an index into GameSpec.actions, the natural log of its probability, and the expected return."""
+        """For each observation: an index into GameSpec.actions, the natural log of its probability, and the expected return.
+        With GameSpec.branches, `actions` is [observations, branches], row-major, and the probability is of them together.
+        """
 
     @_builtins.property
     def log_probs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
@@ -360,6 +376,9 @@ class PlayRequest(_message.Message):
     LIFE_LOST_FIELD_NUMBER: _builtins.int
     TERMINATED_FIELD_NUMBER: _builtins.int
     TRUNCATED_FIELD_NUMBER: _builtins.int
+    FEATURES_FIELD_NUMBER: _builtins.int
+    LEGAL_FIELD_NUMBER: _builtins.int
+    PLAYED_FIELD_NUMBER: _builtins.int
     new_game: _builtins.bool
     """`screen` is the first of a game."""
     game_revision: _builtins.str
@@ -397,6 +416,20 @@ class PlayRequest(_message.Message):
         PlayResponse.history of them are enough.
         """
 
+    @_builtins.property
+    def features(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """GameSpec.features numbers that describe the game now, unscaled. They may be left out of the request that ends a game."""
+
+    @_builtins.property
+    def legal(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]:
+        """None, or one for each of GameSpec.actions: the reply has no action for which this is false."""
+
+    @_builtins.property
+    def played(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """What the game really played since the last request, if that was not the reply's action: an index for each branch,
+        or just one. Training then learns about this action.
+        """
+
     def __init__(
         self,
         *,
@@ -416,10 +449,13 @@ class PlayRequest(_message.Message):
         life_lost: _builtins.bool = ...,
         terminated: _builtins.bool = ...,
         truncated: _builtins.bool = ...,
+        features: _abc.Iterable[_builtins.float] | None = ...,
+        legal: _abc.Iterable[_builtins.bool] | None = ...,
+        played: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_reward", b"_reward", "_seed", b"_seed", "previous_screen", b"previous_screen", "reward", b"reward", "screen", b"screen", "seed", b"seed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_reward", b"_reward", "_seed", b"_seed", "game", b"game", "game_revision", b"game_revision", "greedy", b"greedy", "history", b"history", "life_lost", b"life_lost", "new_game", b"new_game", "policy", b"policy", "previous_screen", b"previous_screen", "return_observation", b"return_observation", "return_probabilities", b"return_probabilities", "revision", b"revision", "reward", b"reward", "screen", b"screen", "seed", b"seed", "terminated", b"terminated", "truncated", b"truncated"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_reward", b"_reward", "_seed", b"_seed", "features", b"features", "game", b"game", "game_revision", b"game_revision", "greedy", b"greedy", "history", b"history", "legal", b"legal", "life_lost", b"life_lost", "new_game", b"new_game", "played", b"played", "policy", b"policy", "previous_screen", b"previous_screen", "return_observation", b"return_observation", "return_probabilities", b"return_probabilities", "revision", b"revision", "reward", b"reward", "screen", b"screen", "seed", b"seed", "terminated", b"terminated", "truncated", b"truncated"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__reward: _TypeAlias = _typing.Literal["reward"]  # noqa: Y015
     _WhichOneofArgType__reward: _TypeAlias = _typing.Literal["_reward", b"_reward"]  # noqa: Y015
@@ -449,6 +485,8 @@ class PlayResponse(_message.Message):
     POLICY_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
     REPLICA_FIELD_NUMBER: _builtins.int
+    INDICES_FIELD_NUMBER: _builtins.int
+    NAMES_FIELD_NUMBER: _builtins.int
     index: _builtins.int
     """The action: its position in the policy's list, and that entry's name and ALE code. After a game's end, `repeat` is 0."""
     name: _builtins.str
@@ -474,6 +512,12 @@ class PlayResponse(_message.Message):
 
     @_builtins.property
     def version(self) -> _spec_pb2.PolicyVersion: ...
+    @_builtins.property
+    def indices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """With GameSpec.branches: the action of each branch, by its index there and by name. Those above are the first's."""
+
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -490,10 +534,12 @@ class PlayResponse(_message.Message):
         policy: _builtins.str = ...,
         revision: _builtins.str = ...,
         replica: _builtins.str = ...,
+        indices: _abc.Iterable[_builtins.int] | None = ...,
+        names: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["observation", b"observation", "version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ale_code", b"ale_code", "history", b"history", "index", b"index", "name", b"name", "observation", b"observation", "policy", b"policy", "probabilities", b"probabilities", "repeat", b"repeat", "replica", b"replica", "revision", b"revision", "training_finished", b"training_finished", "value", b"value", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ale_code", b"ale_code", "history", b"history", "index", b"index", "indices", b"indices", "name", b"name", "names", b"names", "observation", b"observation", "policy", b"policy", "probabilities", b"probabilities", "repeat", b"repeat", "replica", b"replica", "revision", b"revision", "training_finished", b"training_finished", "value", b"value", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17playfield/v1/spec.proto\x12\x0cplayfield.v1\"A\n\rPolicyVersion\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x13\n\x0bincarnation\x18\x02 \x01(\r\x12\x0e\n\x06update\x18\x03 \x01(\x04\"(\n\x06\x41\x63tion\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x61le_code\x18\x02 \x01(\x05\"\xea\x02\n\x08GameSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12%\n\x07\x61\x63tions\x18\x02 \x03(\x0b\x32\x14.playfield.v1.Action\x12\x14\n\x0c\x66rame_height\x18\x03 \x01(\r\x12\x13\n\x0b\x66rame_width\x18\x04 \x01(\r\x12\r\n\x05\x63olor\x18\x05 \x01(\x08\x12\r\n\x05stack\x18\x06 \x01(\r\x12\x15\n\raction_repeat\x18\x07 \x01(\r\x12\x0e\n\x06sticky\x18\x08 \x01(\x01\x12\x10\n\x08noop_max\x18\t \x01(\r\x12\x12\n\nmax_frames\x18\n \x01(\r\x12(\n\x08\x63hannels\x18\x0b \x01(\x0e\x32\x16.playfield.v1.Channels\x12\x0e\n\x06planes\x18\x0c \x01(\r\x12\x11\n\tpixel_max\x18\r \x01(\r\x12\x18\n\x10last_screen_only\x18\x0e \x01(\x08\x12\x13\n\x0b\x61ll_actions\x18\x0f \x01(\x08\x12\x17\n\x0f\x66ire_after_life\x18\x10 \x01(\x08\"\x82\x01\n\nPolicySpec\x12$\n\x04game\x18\x01 \x01(\x0b\x32\x16.playfield.v1.GameSpec\x12\x11\n\talgorithm\x18\x02 \x01(\t\x12\r\n\x05steps\x18\x03 \x01(\x04\x12,\n\x07version\x18\x04 \x01(\x0b\x32\x1b.playfield.v1.PolicyVersion\"d\n\x06Images\x12\r\n\x05\x63ount\x18\x01 \x01(\r\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12.\n\x0b\x63ompression\x18\x03 \x01(\x0e\x32\x19.playfield.v1.Compression\x12\r\n\x05shape\x18\x04 \x03(\r*K\n\x08\x43hannels\x12\x18\n\x14\x43HANNELS_UNSPECIFIED\x10\x00\x12\x11\n\rCHANNELS_LAST\x10\x01\x12\x12\n\x0e\x43HANNELS_FIRST\x10\x02*?\n\x0b\x43ompression\x12\x1b\n\x17\x43OMPRESSION_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x43OMPRESSION_LZ4\x10\x01\x42\x44\n\x0cplayfield.v1B\tSpecProtoP\x01Z\x18playfield/v1;playfieldv1\xaa\x02\x0cPlayfield.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17playfield/v1/spec.proto\x12\x0cplayfield.v1\"A\n\rPolicyVersion\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x13\n\x0bincarnation\x18\x02 \x01(\r\x12\x0e\n\x06update\x18\x03 \x01(\x04\"(\n\x06\x41\x63tion\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x61le_code\x18\x02 \x01(\x05\"\xb3\x03\n\x08GameSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12%\n\x07\x61\x63tions\x18\x02 \x03(\x0b\x32\x14.playfield.v1.Action\x12\x14\n\x0c\x66rame_height\x18\x03 \x01(\r\x12\x13\n\x0b\x66rame_width\x18\x04 \x01(\r\x12\r\n\x05\x63olor\x18\x05 \x01(\x08\x12\r\n\x05stack\x18\x06 \x01(\r\x12\x15\n\raction_repeat\x18\x07 \x01(\r\x12\x0e\n\x06sticky\x18\x08 \x01(\x01\x12\x10\n\x08noop_max\x18\t \x01(\r\x12\x12\n\nmax_frames\x18\n \x01(\r\x12(\n\x08\x63hannels\x18\x0b \x01(\x0e\x32\x16.playfield.v1.Channels\x12\x0e\n\x06planes\x18\x0c \x01(\r\x12\x11\n\tpixel_max\x18\r \x01(\r\x12\x18\n\x10last_screen_only\x18\x0e \x01(\x08\x12\x13\n\x0b\x61ll_actions\x18\x0f \x01(\x08\x12\x17\n\x0f\x66ire_after_life\x18\x10 \x01(\x08\x12\x10\n\x08\x66\x65\x61tures\x18\x11 \x01(\r\x12\x11\n\tno_screen\x18\x12 \x01(\x08\x12\x10\n\x08\x62ranches\x18\x13 \x03(\r\x12\x10\n\x08\x65nv_args\x18\x14 \x03(\t\"\x82\x01\n\nPolicySpec\x12$\n\x04game\x18\x01 \x01(\x0b\x32\x16.playfield.v1.GameSpec\x12\x11\n\talgorithm\x18\x02 \x01(\t\x12\r\n\x05steps\x18\x03 \x01(\x04\x12,\n\x07version\x18\x04 \x01(\x0b\x32\x1b.playfield.v1.PolicyVersion\"d\n\x06Images\x12\r\n\x05\x63ount\x18\x01 \x01(\r\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12.\n\x0b\x63ompression\x18\x03 \x01(\x0e\x32\x19.playfield.v1.Compression\x12\r\n\x05shape\x18\x04 \x03(\r*K\n\x08\x43hannels\x12\x18\n\x14\x43HANNELS_UNSPECIFIED\x10\x00\x12\x11\n\rCHANNELS_LAST\x10\x01\x12\x12\n\x0e\x43HANNELS_FIRST\x10\x02*?\n\x0b\x43ompression\x12\x1b\n\x17\x43OMPRESSION_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x43OMPRESSION_LZ4\x10\x01\x42\x44\n\x0cplayfield.v1B\tSpecProtoP\x01Z\x18playfield/v1;playfieldv1\xaa\x02\x0cPlayfield.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -23,18 +23,18 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'playfield.v1.spec_pb2', _gl
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\014playfield.v1B\tSpecProtoP\001Z\030playfield/v1;playfieldv1\252\002\014Playfield.V1'
-  _globals['_CHANNELS']._serialized_start=750
-  _globals['_CHANNELS']._serialized_end=825
-  _globals['_COMPRESSION']._serialized_start=827
-  _globals['_COMPRESSION']._serialized_end=890
+  _globals['_CHANNELS']._serialized_start=823
+  _globals['_CHANNELS']._serialized_end=898
+  _globals['_COMPRESSION']._serialized_start=900
+  _globals['_COMPRESSION']._serialized_end=963
   _globals['_POLICYVERSION']._serialized_start=41
   _globals['_POLICYVERSION']._serialized_end=106
   _globals['_ACTION']._serialized_start=108
   _globals['_ACTION']._serialized_end=148
   _globals['_GAMESPEC']._serialized_start=151
-  _globals['_GAMESPEC']._serialized_end=513
-  _globals['_POLICYSPEC']._serialized_start=516
-  _globals['_POLICYSPEC']._serialized_end=646
-  _globals['_IMAGES']._serialized_start=648
-  _globals['_IMAGES']._serialized_end=748
+  _globals['_GAMESPEC']._serialized_end=586
+  _globals['_POLICYSPEC']._serialized_start=589
+  _globals['_POLICYSPEC']._serialized_end=719
+  _globals['_IMAGES']._serialized_start=721
+  _globals['_IMAGES']._serialized_end=821
 # @@protoc_insertion_point(module_scope)

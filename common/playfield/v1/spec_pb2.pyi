@@ -138,6 +138,10 @@ class GameSpec(_message.Message):
     LAST_SCREEN_ONLY_FIELD_NUMBER: _builtins.int
     ALL_ACTIONS_FIELD_NUMBER: _builtins.int
     FIRE_AFTER_LIFE_FIELD_NUMBER: _builtins.int
+    FEATURES_FIELD_NUMBER: _builtins.int
+    NO_SCREEN_FIELD_NUMBER: _builtins.int
+    BRANCHES_FIELD_NUMBER: _builtins.int
+    ENV_ARGS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """An ALE ROM ("ms_pacman"), a Gymnasium env ("module:EnvId"), or whatever a harness's game was called."""
     frame_height: _builtins.int
@@ -167,9 +171,23 @@ class GameSpec(_message.Message):
     """A ROM is played with all 18 actions, and not with its minimal set."""
     fire_after_life: _builtins.bool
     """On the step after a lost life, the action named FIRE is played in place of the policy's."""
+    features: _builtins.int
+    """How many numbers a policy sees beside the screen, or in its place. They are not stacked."""
+    no_screen: _builtins.bool
+    """The policy sees only its features."""
     @_builtins.property
     def actions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Action]:
         """A policy's action index is a position in this list."""
+
+    @_builtins.property
+    def branches(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """If not empty, a step takes one action from each branch: of the first branches[0] of `actions`, of the next
+        branches[1], and so on. An index then counts from the start of its own branch.
+        """
+
+    @_builtins.property
+    def env_args(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """KEY=VALUE, with a Python literal as the value: a Gymnasium env's arguments, or a ROM's mode and difficulty."""
 
     def __init__(
         self,
@@ -190,10 +208,14 @@ class GameSpec(_message.Message):
         last_screen_only: _builtins.bool = ...,
         all_actions: _builtins.bool = ...,
         fire_after_life: _builtins.bool = ...,
+        features: _builtins.int = ...,
+        no_screen: _builtins.bool = ...,
+        branches: _abc.Iterable[_builtins.int] | None = ...,
+        env_args: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_repeat", b"action_repeat", "actions", b"actions", "all_actions", b"all_actions", "channels", b"channels", "color", b"color", "fire_after_life", b"fire_after_life", "frame_height", b"frame_height", "frame_width", b"frame_width", "last_screen_only", b"last_screen_only", "max_frames", b"max_frames", "name", b"name", "noop_max", b"noop_max", "pixel_max", b"pixel_max", "planes", b"planes", "stack", b"stack", "sticky", b"sticky"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_repeat", b"action_repeat", "actions", b"actions", "all_actions", b"all_actions", "branches", b"branches", "channels", b"channels", "color", b"color", "env_args", b"env_args", "features", b"features", "fire_after_life", b"fire_after_life", "frame_height", b"frame_height", "frame_width", b"frame_width", "last_screen_only", b"last_screen_only", "max_frames", b"max_frames", "name", b"name", "no_screen", b"no_screen", "noop_max", b"noop_max", "pixel_max", b"pixel_max", "planes", b"planes", "stack", b"stack", "sticky", b"sticky"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -16,7 +16,7 @@ _sym_db = _symbol_database.Default()
 from playfield.v1 import spec_pb2 as playfield_dot_v1_dot_spec__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aplayfield/v1/trainer.proto\x12\x0cplayfield.v1\x1a\x17playfield/v1/spec.proto\".\n\x0bJoinRequest\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\r\n\x05label\x18\x02 \x01(\t\"\xbe\x01\n\x0cJoinResponse\x12\x11\n\tclient_id\x18\x01 \x01(\t\x12$\n\x04game\x18\x02 \x01(\x0b\x32\x16.playfield.v1.GameSpec\x12\x15\n\rrollout_steps\x18\x03 \x01(\r\x12\x16\n\x0e\x62\x61tch_rollouts\x18\x04 \x01(\r\x12\x12\n\nfirst_seed\x18\x05 \x01(\r\x12\x12\n\nseed_count\x18\x06 \x01(\r\x12\x0c\n\x04\x65nvs\x18\x07 \x01(\r\x12\x10\n\x08\x66inished\x18\x08 \x01(\x08\"J\n\x14\x41\x63quirePermitRequest\x12\x11\n\tclient_id\x18\x01 \x01(\t\x12\r\n\x05group\x18\x02 \x01(\r\x12\x10\n\x08rollouts\x18\x03 \x01(\r\"[\n\x15\x41\x63quirePermitResponse\x12\x30\n\x0bmin_version\x18\x01 \x01(\x0b\x32\x1b.playfield.v1.PolicyVersion\x12\x10\n\x08\x66inished\x18\x02 \x01(\x08\"\xf7\x01\n\x07Rollout\x12$\n\x06\x66rames\x18\x01 \x01(\x0b\x32\x14.playfield.v1.Images\x12\x0f\n\x07\x61\x63tions\x18\x02 \x03(\r\x12\x11\n\tlog_probs\x18\x03 \x03(\x02\x12\x0f\n\x07rewards\x18\x04 \x03(\x02\x12\x11\n\tlife_lost\x18\x05 \x03(\x08\x12\x12\n\nterminated\x18\x06 \x03(\x08\x12\x11\n\ttruncated\x18\x07 \x03(\x08\x12\x0f\n\x07updates\x18\x08 \x03(\x04\x12\x0e\n\x06scores\x18\t \x03(\x01\x12\x0e\n\x06values\x18\n \x03(\x02\x12&\n\x05\x66\x61\x63ts\x18\x0b \x03(\x0b\x32\x17.playfield.v1.GameFacts\"x\n\tGameFacts\x12\r\n\x05steps\x18\x01 \x01(\x04\x12/\n\x04info\x18\x02 \x03(\x0b\x32!.playfield.v1.GameFacts.InfoEntry\x1a+\n\tInfoEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"I\n\x0cStageSeconds\x12\x11\n\temulators\x18\x01 \x01(\x01\x12\x15\n\rpolicy_server\x18\x02 \x01(\x01\x12\x0f\n\x07learner\x18\x03 \x01(\x01\"\xa1\x01\n\x15SubmitRolloutsRequest\x12\x11\n\tclient_id\x18\x01 \x01(\t\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\r\n\x05group\x18\x03 \x01(\r\x12\'\n\x08rollouts\x18\x04 \x03(\x0b\x32\x15.playfield.v1.Rollout\x12+\n\x07seconds\x18\x05 \x01(\x0b\x32\x1a.playfield.v1.StageSeconds\"=\n\x16SubmitRolloutsResponse\x12\x11\n\tduplicate\x18\x01 \x01(\x08\x12\x10\n\x08\x66inished\x18\x02 \x01(\x08\"\x16\n\x14WatchPoliciesRequest\"G\n\x15WatchPoliciesResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x0e\n\x06sha256\x18\x02 \x01(\x0c\x12\x10\n\x08\x66inished\x18\x03 \x01(\x08\"\x12\n\x10GetStatusRequest\"p\n\nStepCounts\x12\x0c\n\x04sent\x18\x01 \x01(\x04\x12\x0f\n\x07learned\x18\x02 \x01(\x04\x12\x0f\n\x07pending\x18\x03 \x01(\x04\x12\x11\n\tduplicate\x18\x04 \x01(\x04\x12\r\n\x05stale\x18\x05 \x01(\x04\x12\x10\n\x08rejected\x18\x06 \x01(\x04\"o\n\x0c\x43lientStatus\x12\x11\n\tclient_id\x18\x01 \x01(\t\x12\r\n\x05label\x18\x02 \x01(\t\x12\'\n\x05steps\x18\x03 \x01(\x0b\x32\x18.playfield.v1.StepCounts\x12\x14\n\x0cidle_seconds\x18\x04 \x01(\x01\"\x9b\x02\n\x11GetStatusResponse\x12&\n\x04spec\x18\x01 \x01(\x0b\x32\x18.playfield.v1.PolicySpec\x12\x13\n\x0btotal_steps\x18\x02 \x01(\x04\x12\x10\n\x08\x66inished\x18\x03 \x01(\x08\x12\x12\n\x05score\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x18\n\x10steps_per_second\x18\x05 \x01(\x01\x12\x12\n\npolicy_lag\x18\x06 \x01(\x01\x12\x15\n\rslowest_stage\x18\x07 \x01(\t\x12\'\n\x05steps\x18\x08 \x01(\x0b\x32\x18.playfield.v1.StepCounts\x12+\n\x07\x63lients\x18\t \x03(\x0b\x32\x1a.playfield.v1.ClientStatusB\x08\n\x06_score2\xb0\x03\n\x0eTrainerService\x12=\n\x04Join\x12\x19.playfield.v1.JoinRequest\x1a\x1a.playfield.v1.JoinResponse\x12X\n\rAcquirePermit\x12\".playfield.v1.AcquirePermitRequest\x1a#.playfield.v1.AcquirePermitResponse\x12[\n\x0eSubmitRollouts\x12#.playfield.v1.SubmitRolloutsRequest\x1a$.playfield.v1.SubmitRolloutsResponse\x12Z\n\rWatchPolicies\x12\".playfield.v1.WatchPoliciesRequest\x1a#.playfield.v1.WatchPoliciesResponse0\x01\x12L\n\tGetStatus\x12\x1e.playfield.v1.GetStatusRequest\x1a\x1f.playfield.v1.GetStatusResponseBG\n\x0cplayfield.v1B\x0cTrainerProtoP\x01Z\x18playfield/v1;playfieldv1\xaa\x02\x0cPlayfield.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aplayfield/v1/trainer.proto\x12\x0cplayfield.v1\x1a\x17playfield/v1/spec.proto\".\n\x0bJoinRequest\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\r\n\x05label\x18\x02 \x01(\t\"\xbe\x01\n\x0cJoinResponse\x12\x11\n\tclient_id\x18\x01 \x01(\t\x12$\n\x04game\x18\x02 \x01(\x0b\x32\x16.playfield.v1.GameSpec\x12\x15\n\rrollout_steps\x18\x03 \x01(\r\x12\x16\n\x0e\x62\x61tch_rollouts\x18\x04 \x01(\r\x12\x12\n\nfirst_seed\x18\x05 \x01(\r\x12\x12\n\nseed_count\x18\x06 \x01(\r\x12\x0c\n\x04\x65nvs\x18\x07 \x01(\r\x12\x10\n\x08\x66inished\x18\x08 \x01(\x08\"J\n\x14\x41\x63quirePermitRequest\x12\x11\n\tclient_id\x18\x01 \x01(\t\x12\r\n\x05group\x18\x02 \x01(\r\x12\x10\n\x08rollouts\x18\x03 \x01(\r\"[\n\x15\x41\x63quirePermitResponse\x12\x30\n\x0bmin_version\x18\x01 \x01(\x0b\x32\x1b.playfield.v1.PolicyVersion\x12\x10\n\x08\x66inished\x18\x02 \x01(\x08\"\x98\x02\n\x07Rollout\x12$\n\x06\x66rames\x18\x01 \x01(\x0b\x32\x14.playfield.v1.Images\x12\x0f\n\x07\x61\x63tions\x18\x02 \x03(\x04\x12\x11\n\tlog_probs\x18\x03 \x03(\x02\x12\x0f\n\x07rewards\x18\x04 \x03(\x02\x12\x11\n\tlife_lost\x18\x05 \x03(\x08\x12\x12\n\nterminated\x18\x06 \x03(\x08\x12\x11\n\ttruncated\x18\x07 \x03(\x08\x12\x0f\n\x07updates\x18\x08 \x03(\x04\x12\x0e\n\x06scores\x18\t \x03(\x01\x12\x0e\n\x06values\x18\n \x03(\x02\x12&\n\x05\x66\x61\x63ts\x18\x0b \x03(\x0b\x32\x17.playfield.v1.GameFacts\x12\x10\n\x08\x66\x65\x61tures\x18\x0c \x01(\x0c\x12\r\n\x05legal\x18\r \x01(\x0c\"x\n\tGameFacts\x12\r\n\x05steps\x18\x01 \x01(\x04\x12/\n\x04info\x18\x02 \x03(\x0b\x32!.playfield.v1.GameFacts.InfoEntry\x1a+\n\tInfoEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"I\n\x0cStageSeconds\x12\x11\n\temulators\x18\x01 \x01(\x01\x12\x15\n\rpolicy_server\x18\x02 \x01(\x01\x12\x0f\n\x07learner\x18\x03 \x01(\x01\"\xa1\x01\n\x15SubmitRolloutsRequest\x12\x11\n\tclient_id\x18\x01 \x01(\t\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\r\n\x05group\x18\x03 \x01(\r\x12\'\n\x08rollouts\x18\x04 \x03(\x0b\x32\x15.playfield.v1.Rollout\x12+\n\x07seconds\x18\x05 \x01(\x0b\x32\x1a.playfield.v1.StageSeconds\"=\n\x16SubmitRolloutsResponse\x12\x11\n\tduplicate\x18\x01 \x01(\x08\x12\x10\n\x08\x66inished\x18\x02 \x01(\x08\"\x16\n\x14WatchPoliciesRequest\"G\n\x15WatchPoliciesResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x0e\n\x06sha256\x18\x02 \x01(\x0c\x12\x10\n\x08\x66inished\x18\x03 \x01(\x08\"\x12\n\x10GetStatusRequest\"p\n\nStepCounts\x12\x0c\n\x04sent\x18\x01 \x01(\x04\x12\x0f\n\x07learned\x18\x02 \x01(\x04\x12\x0f\n\x07pending\x18\x03 \x01(\x04\x12\x11\n\tduplicate\x18\x04 \x01(\x04\x12\r\n\x05stale\x18\x05 \x01(\x04\x12\x10\n\x08rejected\x18\x06 \x01(\x04\"o\n\x0c\x43lientStatus\x12\x11\n\tclient_id\x18\x01 \x01(\t\x12\r\n\x05label\x18\x02 \x01(\t\x12\'\n\x05steps\x18\x03 \x01(\x0b\x32\x18.playfield.v1.StepCounts\x12\x14\n\x0cidle_seconds\x18\x04 \x01(\x01\"\x9b\x02\n\x11GetStatusResponse\x12&\n\x04spec\x18\x01 \x01(\x0b\x32\x18.playfield.v1.PolicySpec\x12\x13\n\x0btotal_steps\x18\x02 \x01(\x04\x12\x10\n\x08\x66inished\x18\x03 \x01(\x08\x12\x12\n\x05score\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x18\n\x10steps_per_second\x18\x05 \x01(\x01\x12\x12\n\npolicy_lag\x18\x06 \x01(\x01\x12\x15\n\rslowest_stage\x18\x07 \x01(\t\x12\'\n\x05steps\x18\x08 \x01(\x0b\x32\x18.playfield.v1.StepCounts\x12+\n\x07\x63lients\x18\t \x03(\x0b\x32\x1a.playfield.v1.ClientStatusB\x08\n\x06_score2\xb0\x03\n\x0eTrainerService\x12=\n\x04Join\x12\x19.playfield.v1.JoinRequest\x1a\x1a.playfield.v1.JoinResponse\x12X\n\rAcquirePermit\x12\".playfield.v1.AcquirePermitRequest\x1a#.playfield.v1.AcquirePermitResponse\x12[\n\x0eSubmitRollouts\x12#.playfield.v1.SubmitRolloutsRequest\x1a$.playfield.v1.SubmitRolloutsResponse\x12Z\n\rWatchPolicies\x12\".playfield.v1.WatchPoliciesRequest\x1a#.playfield.v1.WatchPoliciesResponse0\x01\x12L\n\tGetStatus\x12\x1e.playfield.v1.GetStatusRequest\x1a\x1f.playfield.v1.GetStatusResponseBG\n\x0cplayfield.v1B\x0cTrainerProtoP\x01Z\x18playfield/v1;playfieldv1\xaa\x02\x0cPlayfield.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,29 +35,29 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ACQUIREPERMITRESPONSE']._serialized_start=386
   _globals['_ACQUIREPERMITRESPONSE']._serialized_end=477
   _globals['_ROLLOUT']._serialized_start=480
-  _globals['_ROLLOUT']._serialized_end=727
-  _globals['_GAMEFACTS']._serialized_start=729
-  _globals['_GAMEFACTS']._serialized_end=849
-  _globals['_GAMEFACTS_INFOENTRY']._serialized_start=806
-  _globals['_GAMEFACTS_INFOENTRY']._serialized_end=849
-  _globals['_STAGESECONDS']._serialized_start=851
-  _globals['_STAGESECONDS']._serialized_end=924
-  _globals['_SUBMITROLLOUTSREQUEST']._serialized_start=927
-  _globals['_SUBMITROLLOUTSREQUEST']._serialized_end=1088
-  _globals['_SUBMITROLLOUTSRESPONSE']._serialized_start=1090
-  _globals['_SUBMITROLLOUTSRESPONSE']._serialized_end=1151
-  _globals['_WATCHPOLICIESREQUEST']._serialized_start=1153
-  _globals['_WATCHPOLICIESREQUEST']._serialized_end=1175
-  _globals['_WATCHPOLICIESRESPONSE']._serialized_start=1177
-  _globals['_WATCHPOLICIESRESPONSE']._serialized_end=1248
-  _globals['_GETSTATUSREQUEST']._serialized_start=1250
-  _globals['_GETSTATUSREQUEST']._serialized_end=1268
-  _globals['_STEPCOUNTS']._serialized_start=1270
-  _globals['_STEPCOUNTS']._serialized_end=1382
-  _globals['_CLIENTSTATUS']._serialized_start=1384
-  _globals['_CLIENTSTATUS']._serialized_end=1495
-  _globals['_GETSTATUSRESPONSE']._serialized_start=1498
-  _globals['_GETSTATUSRESPONSE']._serialized_end=1781
-  _globals['_TRAINERSERVICE']._serialized_start=1784
-  _globals['_TRAINERSERVICE']._serialized_end=2216
+  _globals['_ROLLOUT']._serialized_end=760
+  _globals['_GAMEFACTS']._serialized_start=762
+  _globals['_GAMEFACTS']._serialized_end=882
+  _globals['_GAMEFACTS_INFOENTRY']._serialized_start=839
+  _globals['_GAMEFACTS_INFOENTRY']._serialized_end=882
+  _globals['_STAGESECONDS']._serialized_start=884
+  _globals['_STAGESECONDS']._serialized_end=957
+  _globals['_SUBMITROLLOUTSREQUEST']._serialized_start=960
+  _globals['_SUBMITROLLOUTSREQUEST']._serialized_end=1121
+  _globals['_SUBMITROLLOUTSRESPONSE']._serialized_start=1123
+  _globals['_SUBMITROLLOUTSRESPONSE']._serialized_end=1184
+  _globals['_WATCHPOLICIESREQUEST']._serialized_start=1186
+  _globals['_WATCHPOLICIESREQUEST']._serialized_end=1208
+  _globals['_WATCHPOLICIESRESPONSE']._serialized_start=1210
+  _globals['_WATCHPOLICIESRESPONSE']._serialized_end=1281
+  _globals['_GETSTATUSREQUEST']._serialized_start=1283
+  _globals['_GETSTATUSREQUEST']._serialized_end=1301
+  _globals['_STEPCOUNTS']._serialized_start=1303
+  _globals['_STEPCOUNTS']._serialized_end=1415
+  _globals['_CLIENTSTATUS']._serialized_start=1417
+  _globals['_CLIENTSTATUS']._serialized_end=1528
+  _globals['_GETSTATUSRESPONSE']._serialized_start=1531
+  _globals['_GETSTATUSRESPONSE']._serialized_end=1814
+  _globals['_TRAINERSERVICE']._serialized_start=1817
+  _globals['_TRAINERSERVICE']._serialized_end=2249
 # @@protoc_insertion_point(module_scope)

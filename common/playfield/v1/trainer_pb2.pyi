@@ -157,6 +157,13 @@ class Rollout(_message.Message):
     SCORES_FIELD_NUMBER: _builtins.int
     VALUES_FIELD_NUMBER: _builtins.int
     FACTS_FIELD_NUMBER: _builtins.int
+    FEATURES_FIELD_NUMBER: _builtins.int
+    LEGAL_FIELD_NUMBER: _builtins.int
+    features: _builtins.bytes
+    """These two have a row for each frame, from the newest of the first stack on. The game's features, as little-endian
+    float32; and a byte for each action, not 0 where it is legal, or nothing if all always are.
+    """
+    legal: _builtins.bytes
     @_builtins.property
     def frames(self) -> _spec_pb2.Images:
         """One image is one frame. First the stack that the first action was chosen on. Then, for each step: the final frame,
@@ -166,7 +173,9 @@ class Rollout(_message.Message):
 
     @_builtins.property
     def actions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Each of these has one entry a step."""
+        """Each of these has one entry a step. A game with branches has their indices as the digits of one number, the first
+        branch's lowest, each in the base of its branch's size.
+        """
 
     @_builtins.property
     def log_probs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
@@ -210,10 +219,12 @@ class Rollout(_message.Message):
         scores: _abc.Iterable[_builtins.float] | None = ...,
         values: _abc.Iterable[_builtins.float] | None = ...,
         facts: _abc.Iterable[Global___GameFacts] | None = ...,
+        features: _builtins.bytes = ...,
+        legal: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["frames", b"frames"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actions", b"actions", "facts", b"facts", "frames", b"frames", "life_lost", b"life_lost", "log_probs", b"log_probs", "rewards", b"rewards", "scores", b"scores", "terminated", b"terminated", "truncated", b"truncated", "updates", b"updates", "values", b"values"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actions", b"actions", "facts", b"facts", "features", b"features", "frames", b"frames", "legal", b"legal", "life_lost", b"life_lost", "log_probs", b"log_probs", "rewards", b"rewards", "scores", b"scores", "terminated", b"terminated", "truncated", b"truncated", "updates", b"updates", "values", b"values"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -493,6 +504,7 @@ class GetStatusResponse(_message.Message):
     STEPS_FIELD_NUMBER: _builtins.int
     CLIENTS_FIELD_NUMBER: _builtins.int
     total_steps: _builtins.int
+    """0 if the run's length is a time."""
     finished: _builtins.bool
     score: _builtins.float
     """The mean of the last 20 whole games. Not set before the first."""

@@ -27,7 +27,7 @@ def flags(values: Mapping[str, Any], *groups: type) -> list[str]:
         if isinstance(value, bool):
             arguments.append(flag if value else flag.replace("--", "--no-"))
         else:
-            arguments.append(f"{flag}={value}")
+            arguments += [f"{flag}={one}" for one in (value if isinstance(value, tuple) else [value])]
     return arguments
 
 

@@ -11,15 +11,18 @@ from playfield.errors import InvalidArgument
 from playfield.settings import build, settings_of
 from playfield.spec import GameSpec
 from playfield.watchdog import Stalls, watchdog, watched
-from playfield_env_client.games import game_spec, try_game
+from playfield_env_client.games import Findings, game_spec, try_game
+from playfield_env_client.gym_envs import reusing_envs
 from playfield_lab.extras import require_extra
 from playfield_lab.launch.child import Stop
 from playfield_lab.launch.harness import plan_harness
 from playfield_lab.launch.local import LocalServices
 from playfield_lab.launch.notes import Notes
-from playfield_lab.launch.parcel import Parcel, registered
+from playfield_lab.launch.parcel import FUNCTION_PREFIX, Parcel, registered
 from playfield_lab.launch.plan import RunPlan, plan_run
 from playfield_lab.launch.settings import Cluster
+from playfield_lab.launch.sizing import share_envs
+from playfield_lab.trust import remember
 from playfield_trainer.config.resolve import Config
 from playfield_trainer.run.directory import InUse, lock_folder, refuse_foreign_files
 from playfield_trainer.run.stored import MetricsFollower, Row, Run
@@ -59,12 +62,11 @@ def _cluster(values: Mapping[str, Any], parcel: Parcel) -> Cluster:
     return cluster
 
 
-def _tried_game(config: Config) -> GameSpec:
+def _tried_game(config: Config) -> tuple[GameSpec, Findings]:
     """A game that cannot be played is refused here, once, instead of by a child at each restart."""
     watchdog.limit = config[Stalls].stall_seconds
     game = game_spec(config.run.game, config.game, config.run.actions)
-    try_game(game, instances=min(2, config.envs))
-    return game
+    return game, try_game(game, instances=min(2, config.envs))
 
 
 class Launch:
@@ -79,13 +81,21 @@ class Launch:
         with _planning, contextlib.ExitStack() as stack:
             for name, make in self._parcel.games.items():
                 stack.enter_context(registered(name, make))
-            game = self._plan(values)
+            stack.enter_context(reusing_envs())
+            game, findings = self._plan(values)
         config = self.plan.config
+        self._envs = share_envs(config, findings)
+        if not game.name.startswith(FUNCTION_PREFIX):
+            remember(game)
         self._notes = Notes()
         self._notes.add(f"{game}\n{config.describe_rewards()}")
+        if findings.parts:
+            self._notes.add(findings.parts)
+        if len(self._envs) > 1 and not (self._harness or self._cluster.ray):
+            self._notes.add(f"{sum(self._envs)} envs in {len(self._envs)} processes")
         self._notes.add(f"{config.algorithm} ({config.run.preset}), seed {config.run.seed}, in {self.plan.path}")
 
-    def _plan(self, values: Mapping[str, Any]) -> GameSpec:
+    def _plan(self, values: Mapping[str, Any]) -> tuple[GameSpec, Findings]:
         """Also claims the folder. A launcher that starts at the same moment finds it claimed, and takes the next."""
         claimed: set[Path] = set()
         while True:
@@ -93,7 +103,7 @@ class Launch:
                 # No name can tell whether an object is still the one that an earlier run had.
                 self.plan = plan_run(values, self._cluster.env_clients, fresh=bool(self._parcel), claimed=claimed)
                 self._harness = plan_harness(values, bool(self.plan.config.run.actions))
-                game = _tried_game(self.plan.config)
+                tried = _tried_game(self.plan.config)
             refuse_foreign_files(self.plan.path)
             try:
                 self._claim = lock_folder(self.plan.path, ".launcher.lock")
@@ -102,13 +112,11 @@ class Launch:
                     raise
                 claimed.add(self.plan.path)
             else:
-                return game
+                return tried
 
     def _start(self) -> Services:
         if not self._cluster.ray:
-            return LocalServices(
-                self.plan, self._harness or [self.plan.config.envs], self._parcel, self._started, self._notes
-            )
+            return LocalServices(self.plan, self._harness or self._envs, self._parcel, self._started, self._notes)
         from playfield_lab.launch.ray_services import RayServices
 
         return RayServices(self.plan, self._cluster, self._started, self._notes)

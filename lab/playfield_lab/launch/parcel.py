@@ -22,12 +22,17 @@ PARCEL_VARIABLE = "PLAYFIELD_PARCEL_FD"
 FUNCTION_PREFIX = "function:"
 """Of the name of a game that a function makes."""
 
-MakeEnv = Callable[[], gymnasium.Env[Any, Any]]
+MakeEnv = Callable[..., gymnasium.Env[Any, Any]]
 
 
 def _spec(game: str, make: MakeEnv) -> EnvSpec:
     # Gymnasium copies a spec, and reads attributes off its entry point. A bare function is safe from both.
-    return EnvSpec(game.removeprefix(FUNCTION_PREFIX), lambda **_: make(), order_enforce=False)
+    def entry_point(render_mode: str | None = None, **arguments: Any) -> gymnasium.Env[Any, Any]:
+        env = make(**arguments)
+        env.unwrapped.render_mode = render_mode or env.render_mode
+        return env
+
+    return EnvSpec(game.removeprefix(FUNCTION_PREFIX), entry_point, order_enforce=False)
 
 
 @contextlib.contextmanager

@@ -50,12 +50,15 @@ def _is_harness_run(given: Values, run_dir: Path | None) -> bool:
 
 
 def _named_game(given: Values, run_dir: Path | None) -> NamedGame:
-    typed = given["game"]
+    typed, env_args = given["game"], given.get("env_args", ())
+    if "env_args" not in given and (run := Run(run_dir or _default_path(given))).begun:
+        # Like any setting they may be left out of a resume, and the env may need them.
+        env_args = run.config.game.env_args if run.config.run.game.endswith(typed.strip()) else ()
     if not typed.startswith(FUNCTION_PREFIX):
-        return resolve_game(typed, outside="actions" in given or _is_harness_run(given, run_dir))
+        return resolve_game(typed, outside="actions" in given or _is_harness_run(given, run_dir), env_args=env_args)
     if typed.removeprefix(FUNCTION_PREFIX) not in gymnasium.registry:
         raise InvalidArgument(f"{typed} was made by a Python function; pass that function to playfield.train")
-    return registered_game(typed)
+    return registered_game(typed, env_args)
 
 
 def _read_given(values: Values) -> tuple[dict[str, Any], NamedGame]:
@@ -90,13 +93,19 @@ def with_origin(given: Values) -> dict[str, Any]:
             raise InvalidArgument(f"the weights of {path} need {name} = {value}, not {given[name]}")
     played = origin.spec.game
     same_play = (
-        ("action_repeat", "all_actions", "channels", "pixel_max", "max_pool") if played.name == given["game"] else ()
+        ("action_repeat", "all_actions", "channels", "pixel_max", "max_pool", "env_args")
+        if played.name == given["game"]
+        else ()
     )
     return {**{name: getattr(played, name) for name in same_play}, **origin.settings(), **given, "init_from": path}
 
 
 def _new(given: Values, game: NamedGame, env_clients: int) -> Config:
     given = with_origin(given)
+    if game.env_args != given.get("env_args", ()) and ":" in game.name:
+        game = registered_game(game.name, given.get("env_args", ()))
+    if not given.get("screen", True):
+        game = game._replace(defaults=game.defaults | {"stack": 1})
     alone = new_config(given, game.defaults)
     if env_clients == 1:
         return alone

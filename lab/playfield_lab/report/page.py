@@ -37,6 +37,22 @@ def _videos(comparison: Comparison, seconds: int) -> Iterator[tuple[Outcome, byt
             yield best, video
 
 
+def _random_scores(comparison: Comparison) -> dict[tuple[str, str], float | None]:
+    """By game and variant, where there is no human score to go by. Variants that play the same game share one."""
+    scores: dict[tuple[str, str], float | None] = {}
+    by_rules: dict[object, float | None] = {}
+    for key, (run, *_) in comparison.cells.items():
+        if run.config and not run.has_human_score:
+            from playfield_lab.report.gameplay import score_of_random_play
+
+            game = run.config.game
+            rules = run.game, game.env_args, game.action_repeat, game.max_frames
+            if rules not in by_rules:
+                by_rules[rules] = score_of_random_play(run)
+            scores[key] = by_rules[rules]
+    return scores
+
+
 def _variant_settings(comparison: Comparison) -> dict[str, str]:
     """How each variant differs from the baseline, on the first game that has both."""
     configs = {(run.game, run.variant): run.config for run in comparison.compared if run.config}
@@ -55,6 +71,7 @@ def render(title: str, comparison: Comparison, tables: Mapping[str, list[Row]], 
         comparison=comparison,
         plots=plots,
         all_games=ALL_GAMES,
+        random_scores=_random_scores(comparison),
         settings=_variant_settings(comparison),
         videos=list(_videos(comparison, video_seconds)),
         **tables,

@@ -11,7 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from playfield.errors import InvalidArgument
+from playfield.keywords import as_arguments
 from playfield.spec import NOT_ATARI
+from playfield_env_client.rom_variants import ALL_ACTIONS
 from playfield_env_client.scores import HUMAN_MAX_FRAMES, human_normalized
 from playfield_lab.study.record import Trial, read_evaluation, read_manifest
 from playfield_trainer.config.resolve import Config, is_atari, new_config
@@ -51,6 +53,7 @@ class Outcome:
             self.config is not None
             and is_atari(self.config.values())
             and self.config.game.max_frames == HUMAN_MAX_FRAMES
+            and as_arguments(self.config.game.env_args).keys() <= {ALL_ACTIONS}
         )
         return comparable and human_normalized(self.game, 0) is not None
 
@@ -94,7 +97,10 @@ def changes(config: Config, baseline: Config) -> dict[str, Any]:
 
 
 def describe(settings: dict[str, Any]) -> str:
-    return ", ".join(f"{name} = {str(value).lower()}" for name, value in settings.items())
+    def one(name: str, value: object) -> str:
+        return (", ".join(value) or f"no {name}") if isinstance(value, tuple) else f"{name} = {str(value).lower()}"
+
+    return ", ".join(one(name, value) for name, value in settings.items())
 
 
 def preset_of(config: Config) -> Config:
@@ -103,7 +109,10 @@ def preset_of(config: Config) -> Config:
     chosen: dict[str, Any] = {
         name: values[name] for name in ("game", "actions", "algo", "preset", "recipe", "rnd") if name in values
     }
-    seen = {name: values[name] for name in ("color", "channels", "pixel_max")}
+    seen = {
+        name: values[name]
+        for name in ("color", "channels", "pixel_max", "frame_height", "frame_width", "stack", "features", "screen")
+    }
     return new_config(chosen, {} if is_atari(values) else NOT_ATARI | seen)
 
 

@@ -1,5 +1,6 @@
 """From a study file to its runs, each checked before any begins."""
 
+import functools
 import hashlib
 import itertools
 import math
@@ -11,8 +12,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from playfield.errors import InvalidArgument, suggestion
+from playfield.keywords import as_arguments, merged
 from playfield.settings import build, parse_values, reading_toml, setting, settings_of
-from playfield_env_client.games import NamedGame, game_spec, resolve_game
+from playfield_env_client.games import game_spec, resolve_game
+from playfield_env_client.gym_envs import reusing_envs
 from playfield_lab.extras import require_extra
 from playfield_lab.launch.plan import with_origin
 from playfield_lab.study.job import Task
@@ -47,6 +50,10 @@ class Variant(NamedTuple):
     changes: dict[str, Any]
     parts: tuple[str, ...] = ()
     """The variants that it is a cross of."""
+
+    @property
+    def keys(self) -> set[str]:
+        return (self.changes.keys() - {"env_args"}) | as_arguments(self.changes.get("env_args", ())).keys()
 
 
 class Study(NamedTuple):
@@ -88,10 +95,10 @@ def _crosses(cross: object, variants: Mapping[str, Variant]) -> Iterator[tuple[s
         for levels in itertools.product(*([None, *factor] for factor in factors)):
             parts = tuple(name for name in variants for level in levels if level == name)
             for first, second in itertools.combinations(parts, 2):
-                if shared := variants[first].changes.keys() & variants[second].changes.keys():
+                if shared := variants[first].keys & variants[second].keys:
                     raise InvalidArgument(f"{first!r} and {second!r} cannot be crossed: both set {min(shared)}")
             if len(parts) > 1:
-                changes = {key: value for part in parts for key, value in variants[part].changes.items()}
+                changes = functools.reduce(merged, [variants[part].changes for part in parts])
                 yield " + ".join(parts), Variant(changes, parts)
 
 
@@ -124,9 +131,10 @@ def _folder_name(game: str, variant: str, seed: int) -> str:
     return re.sub(r"\W+", "-", f"{name} {seed}").lower()
 
 
-def _config(game: NamedGame, given: Mapping[str, Any]) -> Config:
+def _config(typed: str, given: Mapping[str, Any]) -> Config:
+    game = resolve_game(typed, env_args=given.get("env_args", ()))
     config = new_config(with_origin({**game.implied, **given, "game": game.name}), game.defaults)
-    if ":" in game.name:
+    if ":" in game.name or config.game.env_args:
         game_spec(game.name, config.game)
     return config
 
@@ -138,11 +146,11 @@ def _sized(config: Config, seed: int, scalars: _Scalars) -> Config:
 
 
 def _configs(table: dict[str, Any], scalars: _Scalars, earlier: Manifest) -> dict[Trial, Config]:
-    games = [resolve_game(str(typed)) for typed in _listed(table.get("games", []))]
+    games = [str(typed) for typed in _listed(table.get("games", []))]
     seeds = [settings_of(RunSettings)["seed"].parse(seed) for seed in _listed(table.get("seeds", [0]))]
     if not isinstance(table.get("seeds", []), list):
         raise InvalidArgument(f"seeds = {seeds[0]} could be a count or one seed; list them, as in seeds = [0, 1, 2]")
-    for what, listed in (("games", [game.name for game in games]), ("seeds", seeds)):
+    for what, listed in (("games", games), ("seeds", seeds)):
         if not listed:
             raise InvalidArgument(f"{what} must list at least one, above the first [table]")
         if len(set(listed)) < len(listed):
@@ -154,12 +162,14 @@ def _configs(table: dict[str, Any], scalars: _Scalars, earlier: Manifest) -> dic
     if (count := len(games) * len(variants) * len(seeds)) > MOST_RUNS:
         raise InvalidArgument(f"that makes {count:,} runs, and a study has at most {MOST_RUNS:,}")
 
-    unsized = {}
+    unsized: dict[tuple[str, str], Config] = {}
     for game, (name, variant) in itertools.product(games, variants.items()):
         try:
-            unsized[game.name, name] = _config(game, shared | variant.changes)
+            config = _config(game, merged(shared, variant.changes))
         except InvalidArgument as error:
-            raise InvalidArgument(f"variant {name!r}: {error}") from None
+            raise InvalidArgument(f"variant {name!r}: {error}" if variant.changes else str(error)) from None
+        if unsized.setdefault((config.run.game, name), config) is not config:
+            raise InvalidArgument(f"games lists {config.run.game} twice")
     kept_folders = {(trial.game, _composed(trial.variant), trial.seed): trial.folder for trial in earlier.trials}
     configs: dict[Trial, Config] = {}
     owners: dict[str, str] = {}
@@ -211,7 +221,7 @@ def plan_study(path: Path, folder: Path) -> Study:
     """A study that was made longer takes new runs through its earlier lengths too, so all share one schedule."""
     require_extra("train", "training")
     earlier = read_manifest(folder)
-    with reading_toml(path) as table:
+    with reading_toml(path) as table, reusing_envs():
         table = {key.lower().replace("-", "_"): value for key, value in _composed(table).items()}
         _check_keys(table)
         known = settings_of(_Scalars)

@@ -8,14 +8,16 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from playfield.data.images import Pixels
+from playfield.data.state import NO_STATE, State
 from playfield.spec import GameSpec
 from playfield_env_client.emulators import Emulators
 from playfield_env_client.games import load_rom
-from playfield_env_client.gym_games import GymGame
-from playfield_env_client.video import _as_picture
+from playfield_env_client.gym_actions import Choice
+from playfield_env_client.pictures import ShownGame
 from playfield_lab.launch.parcel import FUNCTION_PREFIX
+from playfield_lab.trust import import_if_trusted
 
-_ATARI_FRAMES_PER_SECOND, _USUAL_FRAMES_PER_SECOND = 60.0, 15.0
+_ATARI_FRAMES_PER_SECOND = 60.0
 
 
 class PlayedElsewhere(Exception):
@@ -33,12 +35,15 @@ class Game(Protocol):
     @property
     def observation(self) -> Pixels: ...
 
+    @property
+    def state(self) -> State: ...
+
     def picture(self) -> Pixels:
         """Grey or RGB."""
 
     def restart(self) -> None: ...
 
-    def step(self, action: int) -> Outcome:
+    def step(self, action: Choice) -> Outcome:
         """A game that ends is followed by another."""
 
     def close(self) -> None: ...
@@ -51,7 +56,7 @@ def _new_seed() -> int:
 class _Rom:
     """ale-py gives one view of an emulator, so a twin with the same seed and actions gives the picture."""
 
-    frames_per_second = _ATARI_FRAMES_PER_SECOND
+    frames_per_second, state = _ATARI_FRAMES_PER_SECOND, NO_STATE
 
     def __init__(self, spec: GameSpec) -> None:
         with contextlib.ExitStack() as stack:
@@ -73,7 +78,7 @@ class _Rom:
         self._seen.reset(seed)
         self._shown.reset(seed)
 
-    def step(self, action: int) -> Outcome:
+    def step(self, action: Choice) -> Outcome:
         actions = np.array([action])
         self._shown.step(actions)
         outcome = self._seen.step(actions)
@@ -85,22 +90,25 @@ class _Rom:
 
 class _Gym:
     def __init__(self, spec: GameSpec) -> None:
-        self._spec, self._game = spec, GymGame(spec)
-        declared = self._game._env.env.metadata.get("render_fps")
-        is_rate = isinstance(declared, int | float) and 0 < declared < np.inf
-        self.frames_per_second = float(declared or 0) if is_rate else _USUAL_FRAMES_PER_SECOND
+        import_if_trusted(spec)
+        self._game = ShownGame(spec)
+        self.frames_per_second = self._game.frames_per_second
+
+    @property
+    def state(self) -> State:
+        return self._game.state
 
     @property
     def observation(self) -> Pixels:
         return self._game.observation
 
     def picture(self) -> Pixels:
-        return _as_picture(self._game.screen, self._game.layout, self._spec)
+        return self._game.picture()
 
     def restart(self) -> None:
         self._game.reset(_new_seed())
 
-    def step(self, action: int) -> Outcome:
+    def step(self, action: Choice) -> Outcome:
         transition = self._game.step(action)
         if transition.ended:
             self._game.reset()
@@ -115,9 +123,9 @@ def open_game(spec: GameSpec) -> Game:
         raise PlayedElsewhere(
             "a Python function made this game; register it with Gymnasium, and train it by name, to see it play"
         )
-    if not (spec.gym_module or spec.is_atari):
+    if spec.has_harness:
         raise PlayedElsewhere("this game is played by its own harness, so its picture is there")
-    game: Game = _Gym(spec) if spec.gym_module else _Rom(spec)
+    game: Game = _Gym(spec) if spec.is_stepped_in_python else _Rom(spec)
     try:
         game.restart()
     except BaseException:

@@ -1,5 +1,6 @@
 """A game under way: its score, its last seconds, and each moment of it as a message for the page."""
 
+import bisect
 import json
 import math
 import struct
@@ -7,12 +8,14 @@ import zlib
 from collections import deque
 
 from playfield.client.asynchronous import Decisions
+from playfield.data.state import first_columns
 from playfield.spec import GameSpec
 from playfield_lab.watch import pictures
 from playfield_lab.watch.game import open_game
 from playfield_policy_server.inference.sampling import probabilities
 
 _REMEMBERED_SECONDS, _FEWEST_REMEMBERED, _MOST_REMEMBERED = 10, 20, 600
+_MOST_FEATURES = 256
 
 
 def _short(number: float) -> float:
@@ -37,15 +40,21 @@ class Match:
     def _draw(self) -> None:
         self._pictures = [
             pictures.screen(self.game.picture()),
-            *pictures.tiles(self.game.observation, self.spec.planes),
+            *(pictures.tiles(self.game.observation, self.spec.planes) if self.spec.screen else ()),
         ]
 
-    def step(self, action: int, value: float) -> None:
-        outcome = self.game.step(action)
+    def step(self, decision: Decisions, pressed: int | None) -> None:
+        """`pressed` is one of the game's actions, which a person plays in its branch if it is legal."""
+        indices, legal = decision.actions.ravel().tolist(), self.game.state.legal
+        if pressed is not None and 0 <= pressed < len(self.spec.actions) and (legal is None or legal[pressed]):
+            firsts = first_columns(self.spec.choices)
+            branch = bisect.bisect(firsts, pressed) - 1
+            indices[branch] = pressed - firsts[branch]
+        outcome, value = self.game.step(indices if self.spec.branches else indices[0]), float(decision.values[0])
         self._values.append(_short(value))
         self._rewards.append(_short(outcome.reward))
         self._score += outcome.reward
-        self._steps, self._all_steps, self._played = self._steps + 1, self._all_steps + 1, [action]
+        self._steps, self._all_steps, self._played = self._steps + 1, self._all_steps + 1, indices
         if outcome.ended:
             self._last_score = self._score
             self._count_game()
@@ -67,15 +76,17 @@ class Match:
         `chosen` and `played` have an action for each branch, counted from that branch's first.
         """
         assert decision.logits is not None
+        features, legal = self.game.state
+        chances = probabilities(decision.logits[0], self.spec.branches, legal)
         header = {
             "pictures": [[picture.shape[1], picture.shape[0]] for picture in self._pictures],
-            "features": [],
+            "features": [] if features is None else list(map(_short, features[:_MOST_FEATURES].tolist())),
             "game": self._games + 1,
             "step": self._steps,
             "all_steps": self._all_steps,
             "score": self._score,
             "last_score": None if math.isnan(self._last_score) else self._last_score,
-            "probabilities": [_short(chance) for chance in probabilities(decision.logits[0]).tolist()],
+            "probabilities": [_short(chance) for chance in chances.tolist()],
             "chosen": decision.actions.ravel().tolist(),
             "played": self._played,
             "values": [*self._values, _short(float(decision.values[0]))],

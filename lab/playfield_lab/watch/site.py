@@ -62,7 +62,7 @@ class Site:
 
     def _open_stage(self) -> "Stage":
         # Loading emulators and onnxruntime takes a second, which a run that nobody watches need not pay.
-        from playfield_env_client.gym_games import import_module
+        from playfield_env_client.gym_envs import import_module
         from playfield_lab.watch.stage import Stage
 
         if not self._stage:

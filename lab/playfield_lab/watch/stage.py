@@ -144,7 +144,9 @@ class Stage:
 
     def _introduce(self, spec: PolicySpec) -> None:
         game = spec.game
-        random, human = baselines().get(game.name, (None, None)) if game.is_atari else (None, None)
+        random, human = (
+            baselines().get(game.name, (None, None)) if game.is_atari and not game.env_args else (None, None)
+        )
         facts = {
             "name": game.name,
             "is_atari": game.is_atari,
@@ -152,7 +154,8 @@ class Stage:
             "actions": [action.name for action in game.actions],
             "shape": game.observation_shape,
             "planes": game.planes,
-            "branches": [len(game.actions)],
+            "branches": game.choices,
+            "features": game.features,
             "random": random,
             "human": human,
         }
@@ -170,13 +173,13 @@ class Stage:
 
     async def _play_a_step(self, policies: Policies, match: Match) -> None:
         client = await policies.client(self._choice)
-        decision = await client.act(match.game.observation[None], greedy=self._subject.greedy, logits=True)
+        features, legal = match.game.state.rows(None)
+        decision = await client.act(
+            match.game.observation[None], features=features, legal=legal, greedy=self._subject.greedy, logits=True
+        )
         self._viewers.tell("notice", None)
         if await self._await_turn(policies, match, decision):
-            action = self._controls.take_step()
-            if action is None or not 0 <= action < len(match.spec.actions):
-                action = int(decision.actions[0])
-            await self._thread.run(functools.partial(match.step, action, float(decision.values[0])))
+            await self._thread.run(functools.partial(match.step, decision, self._controls.take_step()))
 
     async def _await_turn(self, policies: Policies, match: Match, decision: Decisions) -> bool:
         """Shows the decision until it is time to play it. False if it must be made again instead."""

@@ -1,6 +1,7 @@
 """The Open Inference Protocol, so that stock Triton and KServe clients can call a policy."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Mapping, Sequence, Sized
 from importlib import metadata
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from playfield.errors import InvalidArgument, NotFound, PlayfieldError, suggesti
 from playfield.rpc.calls import status_text
 from playfield.rpc.listening import Context
 from playfield.rpc.visits import current_visit
+from playfield.spec import GameSpec
 from playfield.v1 import open_inference_pb2 as pb
 from playfield_policy_server.api import triton
 from playfield_policy_server.inference.model import Model
@@ -23,6 +25,7 @@ SERVICE = "inference.GRPCInferenceService"
 # Triton's stream clients may ask to be told which reply to a request is its last. Here there is only ever one.
 _ASKS_FOR_FINAL, _IS_FINAL = "triton_enable_empty_final_response", "triton_final_response"
 _TYPES = {"logits": "FP32", "value": "FP32", "actions": "INT64"}
+_INPUT_TYPES = {"observations": "UINT8", "features": "FP32"}
 _MOST_LISTED = 8
 
 
@@ -49,21 +52,40 @@ def _check_parameters(request: pb.InferenceRequest, known: Collection[str]) -> N
             raise InvalidArgument(f"{tensor.name[:100]}: parameter {min(tensor.parameters)[:100]!r} is not supported")
 
 
-def _observations(request: pb.InferenceRequest) -> PlainImages:
-    came = [f"{tensor.name} ({tensor.datatype})" for tensor in request.inputs[:_MOST_LISTED]]
-    if came != ["observations (UINT8)"]:
-        raise InvalidArgument(f"inputs: expected observations (UINT8), got {', '.join(came) or 'none'}")
-    shape = request.inputs[0].shape
-    if not 2 <= len(shape) <= _MOST_LISTED or not all(0 <= size < 2**32 for size in shape):
-        raise InvalidArgument(f"observations: expected shape [N, stack, height, width], got {shape[:_MOST_LISTED]}")
-    if request.raw_input_contents:
-        data = request.raw_input_contents[0]
-    else:
-        values = np.asarray(request.inputs[0].contents.uint_contents, np.uint32)
-        if values.max(initial=0) > 255:
-            raise InvalidArgument(f"observations: expected values from 0 to 255, got {values.max()}")
-        data = values.astype(np.uint8).tobytes()
-    return PlainImages(shape[0], shape[1:], data)
+def _inputs(request: pb.InferenceRequest, game: GameSpec) -> dict[str, tuple[Sequence[int], bytes]]:
+    """The shape and bytes of each, by name."""
+    needed = {name: _INPUT_TYPES[name] for name in game.inputs}
+    came = [(tensor.name[:100], tensor.datatype[:20]) for tensor in request.inputs[:_MOST_LISTED]]
+    if sorted(came) not in (sorted(needed.items()), sorted([*needed.items(), ("legal", "BOOL")])):
+        expected, got = (", ".join(f"{name} ({kind})" for name, kind in pairs) for pairs in (needed.items(), came))
+        raise InvalidArgument(f"inputs: expected {expected}, got {got or 'none'}")
+    if len(request.raw_input_contents) not in (0, len(came)):
+        raise InvalidArgument(f"raw_input_contents: expected {len(came)}, got {len(request.raw_input_contents)}")
+    inputs: dict[str, tuple[Sequence[int], bytes]] = {}
+    for index, tensor in enumerate(request.inputs):
+        shape, width = tensor.shape, {"features": game.features, "legal": len(game.actions)}.get(tensor.name)
+        is_sane = 2 <= len(shape) <= _MOST_LISTED and all(0 <= size < 2**32 for size in shape)
+        if not is_sane or (width and shape[1:] != [width]):
+            form = width or "stack, height, width"
+            raise InvalidArgument(f"{tensor.name}: expected shape [N, {form}], got {shape[:_MOST_LISTED]}")
+        inputs[tensor.name] = shape, request.raw_input_contents[index] if request.raw_input_contents else _bytes(tensor)
+    return inputs
+
+
+def _bytes(tensor: pb.InferenceTensor) -> bytes:
+    if tensor.datatype == "FP32":
+        return np.asarray(tensor.contents.fp32_contents, "<f4").tobytes()
+    values = np.asarray(tensor.contents.uint_contents or tensor.contents.bool_contents, np.uint32)
+    if values.max(initial=0) > 255:
+        raise InvalidArgument(f"{tensor.name}: expected values from 0 to 255, got {values.max()}")
+    return values.astype(np.uint8).tobytes()
+
+
+def _flat(inputs: Mapping[str, tuple[Sequence[int], bytes]], name: str, dtype: str) -> Sized:
+    shape, data = inputs.get(name, ([0], b""))
+    if len(data) != math.prod(shape) * np.dtype(dtype).itemsize:
+        raise InvalidArgument(f"{name}: expected {math.prod(shape)} values, as its shape says, got {len(data)} bytes")
+    return np.frombuffer(data, dtype)
 
 
 def _wanted(request: pb.InferenceRequest) -> list[str]:
@@ -146,17 +168,23 @@ class OpenInferenceService:
 
     def _describe(self, model: Model) -> pb.InferenceModelMetadata:
         game = model.spec.game
+        shapes = {
+            "observations": game.observation_shape,
+            "features": [game.features],
+            "logits": [len(game.actions)],
+            "value": [],
+            "actions": [len(game.branches)] if game.branches else [],
+        }
+
+        def tensors(types: Mapping[str, str]) -> list[pb.InferenceTensor]:
+            return [pb.InferenceTensor(name=name, datatype=types[name], shape=[-1, *shapes[name]]) for name in types]
+
         return pb.InferenceModelMetadata(
             name=model.name,
             versions=self._replica.store.policy(model.name).revisions,
             platform="onnxruntime_onnx",
-            inputs=[pb.InferenceTensor(name="observations", datatype="UINT8", shape=[-1, *game.observation_shape])],
-            outputs=[
-                pb.InferenceTensor(
-                    name=name, datatype=kind, shape=[-1, len(game.actions)] if name == "logits" else [-1]
-                )
-                for name, kind in _TYPES.items()
-            ],
+            inputs=tensors({name: _INPUT_TYPES[name] for name in game.inputs}),
+            outputs=tensors(_TYPES),
         )
 
     async def model_infer(self, request: pb.InferenceRequest, context: Context) -> pb.InferenceResponse:
@@ -183,7 +211,12 @@ class OpenInferenceService:
         _check_parameters(request, known)
         wanted = _wanted(request)
         greedy = "greedy" in request.parameters and request.parameters["greedy"].bool_param
-        choices = await self._replica.act(model, _observations(request), greedy)
+        inputs = _inputs(request, model.spec.game)
+        shape, data = inputs.get("observations", ([0], b""))
+        features, legal = _flat(inputs, "features", "<f4"), _flat(inputs, "legal", "u1")
+        choices = await self._replica.act(
+            model, PlainImages(shape[0], shape[1:], data), greedy, features=features, legal=legal
+        )
 
         reply = pb.InferenceResponse(model_name=model.name, model_version=model.revision, id=request.id)
         reply.parameters["replica"].string_param = self._replica.name

@@ -62,10 +62,16 @@ class PolicyService(PolicyServiceServicer):
         minimum = Version.from_proto(request.min_version) if request.HasField("min_version") else None
         model = await self._replica.store.for_call(request.policy, request.revision, minimum)
         choices = await self._replica.act(
-            model, request.observations, request.greedy, request.seeds, request.return_logits
+            model,
+            request.observations,
+            request.greedy,
+            request.seeds,
+            request.return_logits,
+            request.features,
+            request.legal,
         )
         return pb.ActResponse(
-            actions=choices.actions.tolist(),
+            actions=choices.actions.ravel().tolist(),
             log_probs=choices.log_probs.tolist(),
             values=choices.values.tolist(),
             logits=choices.logits.ravel().tolist() if request.return_logits else None,

@@ -1,5 +1,6 @@
 """Static int8 quantisation. Dynamic quantisation would make an answer depend on its batch-mates."""
 
+import itertools
 import json
 import tempfile
 from collections.abc import Iterator
@@ -11,11 +12,11 @@ import onnx
 from onnxruntime import quantization
 
 from playfield.data.images import Pixels
+from playfield.data.state import NO_STATE, State, first_columns
 from playfield.errors import InvalidArgument
 from playfield.spec import METADATA_KEY
 from playfield_policy_server.convert.graphs import producers, prune
-from playfield_policy_server.inference.batcher import MAX_BATCH
-from playfield_policy_server.inference.model import Model, is_quantized, parse_graph
+from playfield_policy_server.inference.model import Model, batches_of, is_quantized, load_model, parse_graph
 from playfield_policy_server.inference.sampling import probabilities
 
 # The heads are smaller than this. They cost nothing in float32, and rounding them would hurt most.
@@ -29,16 +30,12 @@ class Agreement(NamedTuple):
     """The mean probability that the two distributions have in common."""
 
 
-def _batches(observations: Pixels) -> Iterator[Pixels]:
-    return (observations[start : start + MAX_BATCH] for start in range(0, len(observations), MAX_BATCH))
-
-
 class _Calibration:
-    def __init__(self, observations: Pixels) -> None:
-        self._batches = _batches(observations)
+    def __init__(self, feeds: Iterator[dict[str, Any]]) -> None:
+        self._feeds = feeds
 
     def get_next(self) -> dict[str, Any] | None:
-        return next(({"observations": batch} for batch in self._batches), None)
+        return next(self._feeds, None)
 
 
 def _mark(model: onnx.ModelProto) -> None:
@@ -50,7 +47,8 @@ def _mark(model: onnx.ModelProto) -> None:
             entry.value = json.dumps(spec)
 
 
-def quantize(data: bytes, observations: Pixels) -> bytes:
+def quantize(data: bytes, observations: Pixels, state: State = NO_STATE) -> bytes:
+    feeds = itertools.starmap(load_model(data).feed, batches_of(observations, state))
     model = parse_graph(data)
     if is_quantized(model):
         raise InvalidArgument("this policy is already quantised")
@@ -63,6 +61,10 @@ def quantize(data: bytes, observations: Pixels) -> bytes:
         if node.op_type == "Conv"
         or (node.op_type in ("Gemm", "MatMul") and sizes.get(node.input[1], 0) >= _LEAST_WEIGHTS)
     ]
+    if not heavy:
+        # A small network on features: only its largest layer is worth rounding.
+        products = [node for node in model.graph.node if node.op_type in ("Gemm", "MatMul")]
+        heavy = sorted(products, key=lambda node: sizes.get(node.input[1], 0))[-1:]
     # A layer that reads the pixels as they come can take the bytes themselves.
     casts = {node.output[0] for node in model.graph.node if node.op_type == "Cast" and node.input[0] == "observations"}
     pixels = casts & {node.input[0] for node in heavy}
@@ -74,7 +76,7 @@ def quantize(data: bytes, observations: Pixels) -> bytes:
         quantization.quantize_static(
             source,
             result,
-            _Calibration(observations),
+            _Calibration(feeds),
             nodes_to_quantize=[node.name for node in heavy + between],
             activation_type=quantization.QuantType.QUInt8,
             per_channel=True,
@@ -93,7 +95,11 @@ def quantize(data: bytes, observations: Pixels) -> bytes:
     return model.SerializeToString()
 
 
-def agreement(first: Model, second: Model, observations: Pixels) -> Agreement:
-    a, b = (np.concatenate([model.run(batch)[0] for batch in _batches(observations)]) for model in (first, second))
-    overlap = np.minimum(probabilities(a), probabilities(b)).sum(1)
-    return Agreement(float((a.argmax(1) == b.argmax(1)).mean()), float(overlap.mean()))
+def agreement(first: Model, second: Model, observations: Pixels, state: State = NO_STATE) -> Agreement:
+    """With branches, the mean over them."""
+    game = first.spec.game
+    a, b = (probabilities(one.run_many(observations, state)[0], game.branches, state.legal) for one in (first, second))
+    best = [[part.argmax(1) for part in np.split(one, first_columns(game.choices)[1:], 1)] for one in (a, b)]
+    return Agreement(
+        float(np.equal(best[0], best[1]).mean()), float(np.minimum(a, b).sum(1).mean() / len(game.choices))
+    )

@@ -12,11 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from playfield.data.images import Pixels
+from playfield.data.state import NO_STATE, Floats, State, join_states
 from playfield.errors import PlayfieldError, Unavailable
 from playfield.rpc.visits import Party, current_party
 from playfield.threads import Workers, tell
 from playfield_policy_server.inference.fairness import Backlog, Turns
-from playfield_policy_server.inference.model import MAX_BATCH, Floats, Model
+from playfield_policy_server.inference.model import MAX_BATCH, Model
 from playfield_policy_server.inference.sampling import choose
 from playfield_policy_server.metrics import Metrics
 from playfield_policy_server.usage import Tally
@@ -46,6 +47,7 @@ class _Call:
     model: Model
     party: Party
     observations: Pixels
+    state: State
     draws: NDArray[np.float64]
     answer: asyncio.Future[Choices]
     queued_at: float
@@ -59,6 +61,7 @@ class _Piece(NamedTuple):
     call: _Call
     start: int
     observations: Pixels
+    state: State
     draws: NDArray[np.float64]
 
 
@@ -109,11 +112,13 @@ class Batcher:
             message = f"overloaded: {self._max_queue} observations are already waiting; retry with backoff"
             raise Unavailable(message, reason="queue_full")
 
-    async def act(self, model: Model, observations: Pixels, draws: NDArray[np.float64]) -> Choices:
+    async def act(
+        self, model: Model, observations: Pixels, draws: NDArray[np.float64], state: State = NO_STATE
+    ) -> Choices:
         """If this is cancelled, as gRPC does at a call's deadline, the rows not yet run never are."""
         count, party = len(observations), current_party()
         answer, tally = self._loop.create_future(), self._metrics.usage.of(model.name, model.revision)
-        call = _Call(model, party, observations, draws, answer, time.perf_counter(), tally, missing=count)
+        call = _Call(model, party, observations, state, draws, answer, time.perf_counter(), tally, missing=count)
         self._queue.add(party, call)
         self._waiting[_kind(count)].add(party, count)
         self._schedule()
@@ -123,7 +128,7 @@ class Batcher:
             if call.taken < count:
                 self._take(call, count - call.taken)
                 # It may stand in the queue for a while yet, and its memory is no longer counted.
-                call.observations = _NOTHING
+                call.observations, call.state = _NOTHING, NO_STATE
 
     def close(self) -> None:
         if self._tick:
@@ -137,8 +142,9 @@ class Batcher:
         call.taken += count
         self._waiting[_kind(whole)].add(call.party, -count)
         if count == whole:
-            return _Piece(call, 0, call.observations, call.draws)
-        return _Piece(call, start, call.observations[start : call.taken], call.draws[start : call.taken])
+            return _Piece(call, 0, call.observations, call.state, call.draws)
+        rows = slice(start, call.taken)
+        return _Piece(call, start, call.observations[rows], call.state.rows(rows), call.draws[rows])
 
     def _schedule(self) -> None:
         # At the end of this turn of the loop, so that calls which arrived together go together.
@@ -265,11 +271,12 @@ class Batcher:
             return _stuck_error(model)
         try:
             draws = _join([piece.draws for piece in pieces])
-            logits, values = model.run(_join([piece.observations for piece in pieces]))
+            features, legal = join_states([piece.state for piece in pieces], [len(piece.draws) for piece in pieces])
+            logits, values = model.run(_join([piece.observations for piece in pieces]), features)
             if logits.ndim != 2 or not (len(logits),) == values.shape == draws.shape:
                 raise PlayfieldError(f"policy {model.name} gave outputs of the wrong shape")
             with np.errstate(invalid="ignore"):
-                actions, log_probs = choose(logits, draws)
+                actions, log_probs = choose(logits, draws, model.spec.game.branches, legal)
         except Exception as error:
             return error
         seconds, tally = time.perf_counter() - began, pieces[0].call.tally

@@ -3,8 +3,9 @@
 import functools
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import onnx
@@ -13,20 +14,26 @@ from google.protobuf.message import DecodeError, Message
 from numpy.typing import NDArray
 
 from playfield.data.images import Pixels
+from playfield.data.state import Floats, State
 from playfield.errors import InvalidArgument, first_line
+from playfield.signature import noise
 from playfield.spec import METADATA_KEY, PolicySpec
 from playfield.v1.spec_pb2 import PolicyVersion
 from playfield_policy_server.inference.steadiness import is_steady
 from playfield_policy_server.memory import room_for_policies
 from playfield_policy_server.sources.layout import presentable
 
-Floats = NDArray[np.float32]
-
 MAX_BATCH = 16
 """Larger batches fall out of the CPU's cache and run slower."""
 
 _QUICK_SECONDS = 0.1
 _INTEGER_OPERATORS = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
+
+
+def batches_of(observations: Pixels, state: State) -> Iterator[tuple[Pixels, Floats | None]]:
+    for start in range(0, len(observations), MAX_BATCH):
+        rows = slice(start, start + MAX_BATCH)
+        yield observations[rows], state.rows(rows).features
 
 
 @dataclass(eq=False)
@@ -58,8 +65,21 @@ class Model:
     def logit_count(self) -> int:
         return len(self.spec.game.actions)
 
-    def run(self, observations: Pixels) -> tuple[Floats, Floats]:
-        logits, values = self.session.run(["logits", "value"], {"observations": observations}, self._options)
+    def feed(self, observations: Pixels | None = None, features: Floats | None = None) -> dict[str, Any]:
+        given = {"observations": observations, "features": features}
+        return {name: given[name] for name in self._inputs}
+
+    @functools.cached_property
+    def _inputs(self) -> tuple[str, ...]:
+        return self.spec.game.inputs
+
+    def run(self, observations: Pixels | None = None, features: Floats | None = None) -> tuple[Floats, Floats]:
+        logits, values = self.session.run(["logits", "value"], self.feed(observations, features), self._options)
+        return logits, values
+
+    def run_many(self, observations: Pixels, state: State) -> tuple[Floats, Floats]:
+        batches = [self.run(pixels, features) for pixels, features in batches_of(observations, state)]
+        logits, values = map(np.concatenate, zip(*batches, strict=True))
         return logits, values
 
     def interrupt(self) -> None:
@@ -162,25 +182,22 @@ def open_session(data: bytes, *, bounded: bool = False) -> onnxruntime.Inference
         raise InvalidArgument(f"onnxruntime cannot load it: {first_line(error)[:500]}") from None
 
 
-def try_batch(model: Model, observations: Pixels) -> None:
+def try_batch(model: Model, inputs: Mapping[str, NDArray[Any]]) -> None:
     """Raises InvalidArgument unless the outputs are as the format promises."""
-    began = time.thread_time()
+    began, count = time.thread_time(), len(next(iter(inputs.values())))
     try:
-        outputs = model.run(observations)
+        outputs = model.run(**inputs)
         came = [f"{np.asarray(output).dtype} {list(np.shape(output))}" for output in outputs]
     except Exception as error:
         reason = first_line(error)[:500]
-        raise InvalidArgument(f"it does not run on uint8 {list(observations.shape)}: {reason}") from None
+        tried = " and ".join(f"{rows.dtype} {list(rows.shape)}" for rows in inputs.values())
+        raise InvalidArgument(f"it does not run on {tried}: {reason}") from None
     model.quick &= time.thread_time() - began < _QUICK_SECONDS
-    expected = [f"float32 {[len(observations), len(model.spec.game.actions)]}", f"float32 {[len(observations)]}"]
+    expected = [f"float32 {[count, len(model.spec.game.actions)]}", f"float32 {[count]}"]
     if came != expected or not all(isinstance(output, np.ndarray) for output in outputs):
         raise InvalidArgument(f"expected logits and value as {' and '.join(expected)}, got {' and '.join(came)}")
     if not all(np.isfinite(output).all() for output in outputs):
         raise InvalidArgument("it produces NaN or infinity")
-
-
-def noise(spec: PolicySpec, count: int) -> Pixels:
-    return np.random.default_rng(0).integers(256, size=(count, *spec.game.observation_shape), dtype=np.uint8)
 
 
 def load_model(data: bytes, name: str = "", revision: str = "") -> Model:
@@ -191,6 +208,6 @@ def load_model(data: bytes, name: str = "", revision: str = "") -> Model:
     del graph
     session = open_session(data, bounded=not steady)
     model = Model(name or presentable(spec.game.name), revision or str(spec.version), spec, session, steady, precision)
-    try_batch(model, np.zeros((1, *spec.game.observation_shape), np.uint8))
-    try_batch(model, noise(spec, 2))
+    try_batch(model, {name: np.zeros_like(rows) for name, rows in noise(spec.game, 1).items()})
+    try_batch(model, noise(spec.game, 2))
     return model

@@ -33,7 +33,7 @@ _SIZED_BY = {
 def _varying(graph: onnx.GraphProto) -> set[str]:
     """The values that can differ between two batches of one size."""
     readers: dict[str, list[onnx.NodeProto]] = defaultdict(list)
-    found = ["observations"]
+    found = ["observations", "features"]
     for node in graph.node:
         if node.op_type in _RANDOM or _has_subgraph(node):
             found += node.output

@@ -6,29 +6,52 @@ trainer in its own right, so one that stands idle loses its permit like any slow
 """
 
 import asyncio
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from playfield.data.images import Pixels
 from playfield.data.rollout import RolloutBuilder, Step
-from playfield.errors import NotFound, PlayfieldError, Unauthenticated, Unavailable
+from playfield.data.state import Floats, State, action_numbers, first_columns
+from playfield.errors import InvalidArgument, NotFound, PlayfieldError, Unauthenticated, Unavailable
 from playfield.rpc.channels import Connection
 from playfield.rpc.rereading import Reread
 from playfield.rpc.security import TRAINER_TOKEN_KEY, Security, token_variable
 from playfield.rpc.trainer_link import RunFinished, TrainerLink
-from playfield.spec import Version
+from playfield.spec import GameSpec, Version
+from playfield_policy_server.inference.sampling import probabilities
 from playfield_policy_server.sources.store import Store
 
 _TRAINER_PATIENCE = 10.0
+# An action that the game put in the policy's place was not as unlikely as the policy has it.
+_LEAST_CHANCE = 0.01
 
 
 class Decision(NamedTuple):
     observation: Pixels
+    state: State
+    logits: Floats
     action: int
     log_prob: float
     value: float
     version: Version
     began_game: bool
+
+    def as_played(self, played: Sequence[int], game: GameSpec) -> "Decision":
+        """With the action that the harness says it played instead."""
+        if len(played) != len(game.choices) or not np.less(played, game.choices).all():
+            expected = " and ".join(f"0 to {size - 1}" for size in game.choices[:8])
+            raise InvalidArgument(f"played: expected {expected}, got {list(played[:8])}")
+        columns, legal = np.add(first_columns(game.choices), played), self.state.legal
+        if legal is not None and not legal[columns].all():
+            raise InvalidArgument(f"played: expected a legal action, got {list(played[:8])}")
+        action = int(np.ravel(action_numbers(np.array(played), game))[0])
+        if action == self.action:
+            return self
+        chance = probabilities(self.logits, game.branches, legal)[columns].prod(dtype=np.float64)
+        return self._replace(action=action, log_prob=math.log(max(chance, _LEAST_CHANCE)))
 
 
 class _Lane:
@@ -37,28 +60,30 @@ class _Lane:
         self._rollout_steps = 0
         self._permit: Version | None = None
         self._builder: RolloutBuilder | None = None
-        self._ending: tuple[Version, Step, Pixels] | None = None
+        self._ending: tuple[Version, Step, Pixels, State] | None = None
         """The last game's last step, which waits for the next game's first frame."""
 
     def drop_rollout(self) -> None:
         self._builder = self._ending = self._permit = None
 
-    async def record(self, decision: Decision, step: Step, observation: Pixels) -> Version | None:
+    async def record(self, decision: Decision, step: Step, observation: Pixels, state: State) -> Version | None:
         if self._ending and decision.began_game:
-            await self._add(*self._ending, decision.observation)
+            await self._add(*self._ending, decision.observation, decision.state)
         elif self._ending or self._builder is None:
             self.drop_rollout()
-            self._builder = RolloutBuilder(decision.observation)
+            self._builder = RolloutBuilder(decision.observation, decision.state)
         self._ending = None
         if step.terminated or step.truncated:
-            self._ending = decision.version, step, observation[-1].copy()
+            self._ending = decision.version, step, observation[-1].copy(), state
             return None
-        await self._add(decision.version, step, observation[-1], observation)
+        await self._add(decision.version, step, observation[-1], state, observation, state)
         return self._permit
 
-    async def _add(self, version: Version, step: Step, frame: Pixels, observation: Pixels) -> None:
+    async def _add(
+        self, version: Version, step: Step, frame: Pixels, final: State, observation: Pixels, state: State
+    ) -> None:
         assert self._builder is not None
-        self._builder.add(step, frame, observation)
+        self._builder.add(step, frame, observation, final_state=final, state=state)
         try:
             self._rollout_steps = self._rollout_steps or (await self._link.join()).rollout_steps
             self._permit = self._permit or await self._link.permit(0, 1)
@@ -116,7 +141,7 @@ class Recorder:
         self._lane: _Lane | None = None
         self.finished = False
 
-    async def record(self, decision: Decision, step: Step, observation: Pixels) -> Version | None:
+    async def record(self, decision: Decision, step: Step, observation: Pixels, state: State) -> Version | None:
         """Waits while the trainer has no room. Returns the version that the next decision needs."""
         # It may have been withdrawn since the last step.
         self._training.check_token(self._token)
@@ -127,7 +152,7 @@ class Recorder:
         lane = self._lane = self._lane or self._training.borrow()
         try:
             async with asyncio.timeout(_TRAINER_PATIENCE):
-                minimum = await lane.record(decision, step, observation)
+                minimum = await lane.record(decision, step, observation, state)
         except RunFinished:
             self._training.finished_under, self.finished = decision.version.incarnation_id, True
             self.abandon_game()

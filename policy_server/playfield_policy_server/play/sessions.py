@@ -3,9 +3,12 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from playfield.data.frames import push_frame
 from playfield.data.images import Pixels
 from playfield.data.rollout import Step
+from playfield.data.state import NO_STATE, State, action_numbers, checked_state, first_columns
 from playfield.errors import InvalidArgument, PlayfieldError
 from playfield.names import same_game
 from playfield.rpc.budget import charge, keep
@@ -20,8 +23,17 @@ from playfield_policy_server.play.screens import Screens, cost_of, frame_of
 from playfield_policy_server.replica import Replica
 
 _LARGEST_REWARD = 1e30
+_STATE_BYTES = 5
 # Longer than any file's name, even spelt out.
 _LONGEST_NAME = 2048
+
+
+def _name_actions(reply: pb.PlayResponse, indices: list[int], game: GameSpec) -> None:
+    reply.index = indices[0]
+    reply.name, reply.ale_code = game.actions[reply.index]
+    if game.branches:
+        reply.indices.extend(indices)
+        reply.names.extend(game.actions[column].name for column in np.add(first_columns(game.branches), indices))
 
 
 class Session:
@@ -47,18 +59,22 @@ class Session:
         begins = request.new_game or (self._first and not (request.history or request.game_revision))
         model = await self._model(request, begins)
         game = model.spec.game
+        state = self._state_of(request, game, ends)
         if request.HasField("reward") and not self._recorder:
             self._recorder = self._enrol()
         if self._recorder and request.greedy:
             raise InvalidArgument("greedy: expected false, since a session that trains must sample its actions")
         batcher = self._replica.admit(model, 1, request.return_probabilities)
+        if self._recorder and game.is_atari and state.legal is not None:
+            raise InvalidArgument("legal: expected none, since a ROM's policy is not trained with masks")
         observation = await self._observe(request, game)
-        keep(observation.nbytes)
+        keep(observation.nbytes + _STATE_BYTES * (game.features + len(game.actions)))
 
         if self._recorder and request.new_game:
             self._recorder.abandon_game()
         elif self._recorder and self._last:
-            last, truncated = self._last, request.truncated and not request.terminated
+            last = self._last.as_played(request.played, game) if request.played else self._last
+            truncated = request.truncated and not request.terminated
             step = Step(
                 update=last.version.update,
                 action=last.action,
@@ -69,7 +85,7 @@ class Session:
                 terminated=request.terminated,
                 truncated=truncated,
             )
-            if minimum := await self._recorder.record(last, step, observation):
+            if minimum := await self._recorder.record(last, step, observation, state):
                 model = await self._replica.store.model(model.name, "", minimum)
 
         reply = pb.PlayResponse(
@@ -84,23 +100,42 @@ class Session:
             self._observation = self._last = self._playing = None
             return reply
         draws = make_draws(1, request.greedy, [request.seed] if request.HasField("seed") else ())
-        choices = await batcher.act(model, observation[None], draws)
-        reply.index, reply.value, reply.repeat = int(choices.actions[0]), choices.values[0], game.action_repeat
+        choices = await batcher.act(model, observation[None], draws, state.rows(None))
+        indices, logits = choices.actions.ravel().tolist(), choices.logits[0]
+        reply.value, reply.repeat = choices.values[0], game.action_repeat
         if request.return_probabilities:
-            reply.probabilities.extend(probabilities(choices.logits[0]).tolist())
-        if request.return_observation:
+            reply.probabilities.extend(probabilities(logits, game.branches, state.legal).tolist())
+        if request.return_observation and game.screen:
             reply.observation.CopyFrom(Images(count=1, shape=observation.shape, data=observation.tobytes()))
         if request.new_game or self._last:
             self._last = Decision(
-                observation, reply.index, float(choices.log_probs[0]), reply.value, model.spec.version, request.new_game
+                observation=observation,
+                state=state,
+                logits=logits.copy(),
+                action=int(action_numbers(choices.actions, game)[0]),
+                log_prob=float(choices.log_probs[0]),
+                value=reply.value,
+                version=model.spec.version,
+                began_game=request.new_game,
             )
-        if game.fire_after_life and request.life_lost and not request.new_game:
-            reply.index = game.fire_action or 0
-        reply.name, reply.ale_code = game.actions[reply.index]
+        fire = game.fire_action if game.fire_after_life and request.life_lost and not request.new_game else None
+        if fire is not None and (state.legal is None or state.legal[fire]):
+            indices = [fire]
+        _name_actions(reply, indices, game)
         self._observation, self._first = observation, False
         self._count(model, begins, self._kept_revision(model.name, request))
         self._playing = model.name, model.revision
         return reply
+
+    def _state_of(self, request: pb.PlayRequest, game: GameSpec, ends: bool) -> State:
+        if request.HasField("screen") and not game.screen:
+            raise InvalidArgument(f"screen: expected none, since this policy sees only {game.features} features")
+        if game.screen and not (ends or request.HasField("screen")):
+            raise InvalidArgument("screen: expected one, got none")
+        if ends and not request.features:
+            return State(self._last.state.features) if self._last else NO_STATE
+        # At a game's end no action need be legal.
+        return checked_state(request.features, () if ends else request.legal, 1, game).rows(0)
 
     def _check(self, request: pb.PlayRequest, ends: bool) -> None:
         if request.history and (request.new_game or not self._first):
@@ -113,8 +148,6 @@ class Session:
             )
         if not abs(request.reward) < _LARGEST_REWARD:
             raise InvalidArgument(f"reward: expected a finite number, got {request.reward}")
-        if not (ends or request.HasField("screen")):
-            raise InvalidArgument("screen: expected one, got none")
 
     async def _model(self, request: pb.PlayRequest, begins: bool) -> Model:
         store, names = self._replica.store, self._names
@@ -153,6 +186,8 @@ class Session:
         before = None if request.new_game else self._observation
         if before is not None and before.shape != game.observation_shape:
             raise PlayfieldError("the policy was replaced by one that sees other frames; open a new stream")
+        if not game.screen:
+            return np.zeros(game.observation_shape, np.uint8)
         steps: list[Screens] = [*request.history[-game.stack :], *([request] if request.HasField("screen") else [])]
         cost = cost_of(steps)
         work = cost.work + len(steps) * math.prod(game.observation_shape)

@@ -11,7 +11,8 @@ import sys
 from pathlib import Path
 
 from playfield.errors import InvalidArgument, first_line
-from playfield_policy_server.inference.model import MAX_BATCH, load_model, noise, parse_graph, try_batch
+from playfield.signature import noise
+from playfield_policy_server.inference.model import MAX_BATCH, load_model, parse_graph, try_batch
 from playfield_policy_server.inference.steadiness import may_trap
 from playfield_policy_server.memory import MIB, room_for_a_batch
 from playfield_policy_server.sources.layout import read_regular
@@ -56,11 +57,11 @@ def _try(request: Request) -> Verdict:
     if may_trap(parse_graph(data)):
         raise InvalidArgument("it divides whole numbers by one that an observation decides, which can crash a server")
     resource.setrlimit(resource.RLIMIT_DATA, _INHERITED_LIMITS)
-    observations = noise(model.spec, MAX_BATCH)
-    _allow_memory(room_for_a_batch(observations.nbytes))
+    inputs = noise(model.spec.game, MAX_BATCH)
+    _allow_memory(room_for_a_batch(sum(rows.nbytes for rows in inputs.values())))
     for count in range(1, MAX_BATCH + 1):
         _allow_seconds(_BATCH_SECONDS + _BATCH_SECONDS_A_ROW * count)
-        try_batch(model, observations[:count])
+        try_batch(model, {name: rows[:count] for name, rows in inputs.items()})
     return Verdict(hashlib.sha256(data).hexdigest(), memory, model.quick)
 
 

@@ -25,7 +25,7 @@ class ActorCritic(nn.Module):
 
     def losses(self, batch: Batch, steps: int, rng: np.random.Generator) -> Iterator[Terms]:
         logits, values = self.network(self.network.inputs(batch.frames, batch.observations))
-        log_probs, entropy = losses.log_probs_and_entropy(logits, batch.actions.flatten())
+        log_probs, entropy = self.network.log_probs_and_entropy(logits, batch.actions.flatten())
         log_ratios = log_probs.detach() - batch.log_probs.flatten()
         estimates = self.critic.estimate(batch, values.detach(), log_ratios.exp(), rng)
 

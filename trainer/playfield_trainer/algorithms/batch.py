@@ -1,7 +1,7 @@
 """The rollouts of one update, side by side."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,19 +12,26 @@ from torch import Tensor
 from playfield.data.rollout import COLUMNS, Rollout
 from playfield_trainer.algorithms.rewards import RewardScale
 from playfield_trainer.config.settings import LearnSettings
+from playfield_trainer.models.inputs import Frames
 
 Steps = Mapping[str, NDArray[Any]]
-"""Rollouts as they were played: `frames`, and `[T, B, ...]` arrays for the positions of stacks and for each column."""
+"""Rollouts as they were played: the parts of their frames, and `[T, B, ...]` arrays for stacks and for each column."""
+
+_BLANK = {"frames": 0, "features": 0, "legal": True}
+"""Frame 0, which pads a new game's stack, by the parts that a game's frames may have."""
 
 
 def side_by_side(rollouts: Sequence[Rollout]) -> Steps:
-    # Frame 0 is the zeros that pad a new game's stack.
-    frames = [np.zeros_like(rollouts[0].frames[:1]), *(rollout.frames for rollout in rollouts)]
-    offsets = np.cumsum([len(part) for part in frames[:-1]])
+    frames = {
+        part: np.concatenate([np.full_like(first[:1], blank), *(getattr(rollout, part) for rollout in rollouts)])
+        for part, blank in _BLANK.items()
+        if (first := getattr(rollouts[0], part)) is not None
+    }
+    offsets = np.cumsum([1, *(len(rollout.frames) for rollout in rollouts[:-1])])
     positions = np.stack([rollout.stacks() for rollout in rollouts], axis=2)
     observations, next_observations = np.where(positions < 0, 0, positions + offsets[:, None])
     return {
-        "frames": np.concatenate(frames),
+        **frames,
         "observations": observations,
         "next_observations": next_observations,
         **{name: np.stack([getattr(rollout, name) for rollout in rollouts], axis=1) for name in COLUMNS},
@@ -35,13 +42,14 @@ def side_by_side(rollouts: Sequence[Rollout]) -> Steps:
 class Batch:
     """On the learner's device, and `[T, B]` unless said: time first, then rollouts."""
 
-    frames: Tensor
-    """uint8 `[frames, height, width]`, or with a last axis of channels. Each frame is here once."""
+    frames: Frames
+    """Each frame is here once."""
     observations: Tensor
     """`[T, B, stack]` positions in `frames`."""
     next_observations: Tensor
     """The same, of what each action led to."""
     actions: Tensor
+    """With branches, the number of each step's combination."""
     log_probs: Tensor
     """Of the actions, when they were played."""
     values: Tensor | None
@@ -56,10 +64,11 @@ class Batch:
     done: float
     """The share of the run that is over, in whatever its length is measured. Schedules follow this."""
 
-    def sample_frames(self, rng: np.random.Generator, count: int = 64) -> Tensor:
+    def sample_frames(self, rng: np.random.Generator, count: int = 64) -> Frames:
         """Enough frames to keep pixel statistics current, at a small share of the cost of all."""
         newest = self.next_observations[..., -1].flatten()
-        return self.frames[newest[rng.permutation(len(newest))[:count]]]
+        sample = self.frames[newest[rng.permutation(len(newest))[:count]]]
+        return sample if sample.features is None else replace(sample, features=self.frames[newest].features)
 
     def next_values(self, values: Tensor, evaluate: Callable[[Tensor], Tensor]) -> Tensor:
         """The values of `next_observations`, from the `[T, B, heads]` of `observations`.
@@ -81,9 +90,16 @@ class Batcher:
         self.done = 0.0
         self.scale = RewardScale() if settings.scale_rewards and not settings.clip_rewards else None
 
+    def _gamma(self) -> float:
+        """A short horizon is learned sooner. It grows by a steady factor, until half of the run is over."""
+        first, last = self._settings.gamma_start, self._settings.gamma
+        if not 0 < first < last or self.done >= 0.5:
+            return last
+        return float(1 - (1 - first) * ((1 - last) / (1 - first)) ** (2 * self.done))
+
     def _discounts(self, played: Steps) -> Tensor:
         ends = played["terminated"] | (played["life_lost"] & self._settings.life_ends_return)
-        return self._settings.gamma * torch.from_numpy(~ends)
+        return self._gamma() * torch.from_numpy(~ends)
 
     def observe(self, played: Steps) -> None:
         """Call it once for each batch that is new."""
@@ -98,7 +114,7 @@ class Batcher:
 
         rewards = tensor("rewards").sign() if self._settings.clip_rewards else tensor("rewards")
         return Batch(
-            frames=tensor("frames"),
+            frames=Frames(tensor("frames"), **{part: tensor(part) for part in ("features", "legal") if part in played}),
             observations=tensor("observations"),
             next_observations=tensor("next_observations"),
             actions=tensor("actions"),

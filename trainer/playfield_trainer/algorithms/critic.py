@@ -58,7 +58,8 @@ class Critic(nn.Module):
 
         advantages = by_head @ by_head.new_tensor(weights)
         if self.settings.normalize_advantages:
-            advantages = losses.standardized(advantages)
+            floor = 0.0 if batch.rewards.any() else self.settings.advantage_floor
+            advantages = losses.standardized(advantages, floor)
         targets = values.flatten(0, 1) + by_head
         explained = 1 - by_head[:, 0].var(correction=0) / (targets[:, 0].var(correction=0) + 1e-8)
         return Estimates(advantages, targets, explained)

@@ -16,12 +16,6 @@ def clipped_surrogate_loss(ratios: Tensor, advantages: Tensor, clip: float) -> T
     return -torch.minimum(ratios * advantages, clamped * advantages).mean()
 
 
-def log_probs_and_entropy(logits: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-    """log pi(a | s) for each row, and the mean of -sum over a of pi(a) log pi(a). `logits` is `[N, actions]`."""
-    log_policy = logits.log_softmax(1)
-    return log_policy.gather(1, actions[:, None])[:, 0], -(log_policy.exp() * log_policy).sum(1).mean()
-
-
 def value_loss(values: Tensor, targets: Tensor) -> Tensor:
     """Squared error, summed over value heads. Both are `[N, heads]`."""
     return (values - targets).square().sum(-1).mean()
@@ -38,15 +32,21 @@ def approximate_kl(log_ratios: Tensor) -> Tensor:
     return (log_ratios.exp() - 1 - log_ratios).detach().mean()
 
 
-def standardized(advantages: Tensor) -> Tensor:
-    return (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-8)
+def standardized(advantages: Tensor, floor: float = 0.0) -> Tensor:
+    return (advantages - advantages.mean()) / (advantages.std(correction=0).clamp(min=floor) + 1e-8)
 
 
-def q_learning_loss(chosen: Tensor, sums: Tensor, factors: Tensor, next_q: Tensor, next_selector: Tensor) -> Tensor:
-    """Huber loss of Q(s, a) against sums + factors * next_q[argmax next_selector] (Mnih et al. 2015).
+def q_learning_loss(chosen: Tensor, sums: Tensor, factors: Tensor, next_values: Tensor) -> Tensor:
+    """Huber loss of Q(s, a) against sums + factors * next_values (Mnih et al. 2015). `chosen` is `[N, branches]`."""
+    targets = (sums + factors * next_values).detach()
+    return functional.huber_loss(chosen, targets[:, None].expand_as(chosen))
 
-    `next_q` is the target network's `[N, actions]`. `next_selector` is the same, or for double Q-learning
-    (van Hasselt et al. 2016) the online network's.
+
+def histogram_loss(logits: Tensor, targets: Tensor, edges: Tensor) -> Tensor:
+    """Cross-entropy against a Gaussian around each target, of 0.75 bins' width (HL-Gauss: Farebrother et al. 2024).
+
+    `logits` is `[..., bins]`, `targets` is `[...]`, and `edges` are the bins' evenly spaced edges.
     """
-    next_values = next_q.gather(1, next_selector.argmax(1, keepdim=True))[:, 0]
-    return functional.huber_loss(chosen, (sums + factors * next_values).detach())
+    width = 0.75 * (edges[1] - edges[0])
+    mass = torch.erf((edges - targets[..., None]) / (width * 2**0.5)).diff()
+    return -(mass / mass.sum(-1, keepdim=True) * logits.log_softmax(-1)).sum(-1).mean()

@@ -25,7 +25,7 @@ class PolicyGradient(nn.Module):
 
     def losses(self, batch: Batch, steps: int, rng: np.random.Generator) -> Iterator[Terms]:
         logits, _ = self.network(self.network.inputs(batch.frames, batch.observations))
-        log_probs, entropy = losses.log_probs_and_entropy(logits, batch.actions.flatten())
+        log_probs, entropy = self.network.log_probs_and_entropy(logits, batch.actions.flatten())
         log_ratios = log_probs.detach().view_as(batch.log_probs) - batch.log_probs
         # A value of zero everywhere turns advantages into plain returns.
         zeros = torch.zeros_like(batch.rewards)

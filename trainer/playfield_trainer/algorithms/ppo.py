@@ -12,7 +12,6 @@ from playfield_trainer.algorithms.batch import Batch
 from playfield_trainer.algorithms.critic import Critic
 from playfield_trainer.algorithms.objective import Setup, Terms
 from playfield_trainer.config.algorithms import PolicySettings, PpoSettings
-from playfield_trainer.models.inputs import select_rows
 
 
 class Ppo(nn.Module):
@@ -43,9 +42,9 @@ class Ppo(nn.Module):
         estimates = self.critic.estimate(batch, played_values, None, rng)
 
         for rows in self._minibatches(len(actions), rng):
-            rows = rows.to(inputs.device)
-            logits, values = self.network(select_rows(inputs, rows))
-            log_probs, entropy = losses.log_probs_and_entropy(logits, actions[rows])
+            rows = rows.to(actions.device)
+            logits, values = self.network(inputs[rows])
+            log_probs, entropy = self.network.log_probs_and_entropy(logits, actions[rows])
             log_ratios = log_probs - played_log_probs[rows]
             ratios, advantages, targets = log_ratios.exp(), estimates.advantages[rows], estimates.targets[rows]
             if self.settings.normalize_minibatches:

@@ -18,13 +18,22 @@ from playfield_trainer.run.archives import Arrays, as_array
 _STACKS = ("observations", "next_observations")
 
 
+def _frame_record(game: GameSpec) -> np.dtype[Any]:
+    parts: list[Any] = [("frames", np.uint8, game.frame_shape)]
+    if game.features:
+        parts.append(("features", "<f4", (game.features,)))
+    if not game.is_atari:
+        parts.append(("legal", np.bool_, (len(game.actions),)))
+    return np.dtype(parts)
+
+
 class Replay:
     """A ring. Each frame is compressed alone, so reading a few steps of a rollout costs only their own frames."""
 
     def __init__(self, capacity: int, game: GameSpec, rollout_steps: int, batcher: Batcher) -> None:
         self._slots, self._steps = max(1, math.ceil(capacity / rollout_steps)), rollout_steps
-        self._frame_shape, self._batcher = game.frame_shape, batcher
-        self._blank = lz4.block.compress(bytes(math.prod(game.frame_shape)))
+        self._frame, self._batcher = _frame_record(game), batcher
+        self._blank = lz4.block.compress(bytes(self._frame.itemsize))
         # A stack holds positions in its own rollout's list of frames, which begins with the blank one.
         fields: list[Any] = [*COLUMNS.items(), *((name, np.int16, (game.stack,)) for name in _STACKS)]
         self._columns = np.zeros((self._slots, rollout_steps), fields)
@@ -43,6 +52,10 @@ class Replay:
     def add(self, batch: Batch, rollouts: Sequence[int] | None = None) -> None:
         """Keeps a batch's rollouts, or only those with the given indices. The oldest make room."""
         played = batch.played
+        frames = np.empty(len(played["frames"]), self._frame)
+        for part in self._frame.names or ():
+            frames[part] = played[part]
+        rows = frames.view(np.uint8).reshape(len(frames), -1)
         for index in range(batch.actions.shape[1]) if rollouts is None else map(int, rollouts):
             stacks = np.stack([played[name][:, index] for name in _STACKS])
             used = np.union1d(stacks, 0)
@@ -50,16 +63,17 @@ class Replay:
             for name in COLUMNS:
                 record[name] = played[name][:, index]
             record["observations"], record["next_observations"] = used.searchsorted(stacks)
-            self._put(record, [self._blank, *(lz4.block.compress(played["frames"][at]) for at in used[1:])])
+            self._put(record, [self._blank, *(lz4.block.compress(rows[at]) for at in used[1:])])
 
     def _put(self, record: NDArray[Any], frames: list[bytes]) -> None:
         slot = self._added % self._slots
         self._columns[slot], self._frames[slot] = record, frames
         self._added += 1
 
-    def sample(self, count: int, rng: np.random.Generator) -> Batch:
-        """`count` whole rollouts, drawn with replacement."""
-        return self._gather(self._draw(count, rng), np.arange(self._steps)[:, None])
+    def sample(self, count: int, rng: np.random.Generator, newest: int = 0) -> Batch:
+        """The `newest` whole rollouts, and `count` more, drawn with replacement."""
+        slots = np.concatenate([np.arange(self._added - newest, self._added) % self._slots, self._draw(count, rng)])
+        return self._gather(slots, np.arange(self._steps)[:, None])
 
     def sample_steps(self, count: int, length: int, rng: np.random.Generator) -> Batch:
         """`count` stretches of `length` steps, from any step on. One is truncated at its rollout's end."""
@@ -79,8 +93,9 @@ class Replay:
         # A key names a frame of the store. 0 is the blank one, in every rollout.
         positions = np.stack([records[name] for name in _STACKS]).astype(np.int64)
         keys, positions = np.unique(np.where(positions, slots[:, None] << 16 | positions, 0), return_inverse=True)
-        pixels = bytearray().join(lz4.block.decompress(self._frames[key >> 16][key & 0xFFFF]) for key in keys.tolist())
-        played["frames"] = np.frombuffer(pixels, np.uint8).reshape(-1, *self._frame_shape)
+        data = bytearray().join(lz4.block.decompress(self._frames[key >> 16][key & 0xFFFF]) for key in keys.tolist())
+        frames = np.frombuffer(data, self._frame)
+        played |= {part: np.ascontiguousarray(frames[part]) for part in self._frame.names or ()}
         played["observations"], played["next_observations"] = positions
         return self._batcher.batch(played)
 

@@ -10,8 +10,8 @@ from playfield_trainer.algorithms.batch import Batch
 from playfield_trainer.algorithms.objective import Setup
 from playfield_trainer.algorithms.returns import running_sums
 from playfield_trainer.config.algorithms import RndSettings
-from playfield_trainer.models.encoders import NATURE, SMALL, convolutions, orthogonal
-from playfield_trainer.models.inputs import Inputs, RunningMoments, select_rows
+from playfield_trainer.models.encoders import NATURE, SMALL, layers_for, orthogonal, width_of
+from playfield_trainer.models.inputs import Inputs, Observed, RunningMoments, select_rows
 from playfield_trainer.models.networks import input_shape, lay_channels_last, run_layers
 
 
@@ -37,17 +37,25 @@ class BonusScale(nn.Module):
         return errors / (self.moments.variance.sqrt() + 1e-8)
 
 
+def _joined(x: Observed) -> Tensor:
+    parts = [part for part in (x.image, x.vector) if part is not None]
+    return parts[0] if len(parts) == 1 else torch.cat([part.flatten(1).float() for part in parts], 1)
+
+
 class Rnd(nn.Module):
     def __init__(self, setup: Setup) -> None:
         super().__init__()
         self.settings = setup.config[RndSettings]
         sizes = NATURE if setup.config.learn.network == "nature" else SMALL
-        shape = input_shape(setup.game, stack=1)
-        self.inputs = Inputs(setup.game.frame_shape, whiten=True, dtype=setup.dtype)
-        self.target = nn.Sequential(*convolutions(shape, sizes, nn.LeakyReLU(inplace=True))).requires_grad_(False)
-        self.predictor = nn.Sequential(*convolutions(shape, sizes, nn.LeakyReLU(inplace=True)))
+        game = setup.game
+        self.inputs = Inputs(game, whiten=True, dtype=setup.dtype)
+        shape = input_shape(game, stack=1)
+        if game.screen and game.features:
+            shape = (math.prod(shape) + game.features,)
+        target, predictor = (layers_for(shape, sizes, nn.LeakyReLU(inplace=True)) for _ in range(2))
+        self.target, self.predictor = nn.Sequential(*target).requires_grad_(False), nn.Sequential(*predictor)
         for _ in range(2):
-            self.predictor.extend([nn.ReLU(), orthogonal(nn.Linear(sizes.units, sizes.units))])
+            self.predictor.extend([nn.ReLU(), orthogonal(nn.Linear(width_of(target), width_of(target)))])
         self.scale = BonusScale(self.settings.rnd_gamma)
         for layers in (self.target, self.predictor):
             lay_channels_last(layers)
@@ -59,7 +67,7 @@ class Rnd(nn.Module):
     def bonuses(self, batch: Batch, rng: np.random.Generator) -> Tensor:
         """Scaled `[T, B]` bonuses for the newest frame that each step led to. `loss` then trains on those frames."""
         self.inputs.observe(batch.sample_frames(rng))
-        self._frames = self.inputs(batch.frames, batch.next_observations[..., -1:])
+        self._frames = _joined(self.inputs(batch.frames, batch.next_observations[..., -1:]))
         self._targets = run_layers(self.target, self._frames)
         errors = (run_layers(self.predictor, self._frames) - self._targets).square().mean(1)
         scaled: Tensor = self.scale(errors.view_as(batch.rewards))

@@ -23,6 +23,12 @@ class CriticSettings:
     )
     value_coef: float = setting(FROM_RECIPE, "weight of the squared value error", low=0, elsewhere="vf_coef")
     normalize_advantages: bool = setting(FROM_RECIPE, "standardise the advantages of each batch", elsewhere="norm_adv")
+    advantage_floor: float = setting(
+        FROM_RECIPE,
+        "in a batch with no reward, divide them by at least this: they may be only noise",
+        low=0,
+        absent=0.0,
+    )
 
 
 @dataclass(frozen=True)
@@ -84,16 +90,9 @@ class DqnSettings:
         high=1000,
         elsewhere="train_freq train_frequency gradient_steps",
     )
-    target_interval: int = setting(
-        FROM_RECIPE,
-        "steps played between copies to the target network",
-        low=1,
-        elsewhere="target_update_interval target_network_frequency",
+    target_network: bool = setting(
+        FROM_RECIPE, "learn single steps against a frozen copy, instead of whole rollouts by Q(lambda)", absent=True
     )
-    n_step: int = setting(
-        FROM_RECIPE, "rewards summed before bootstrapping; fewer at a rollout's end", low=1, high=1024
-    )
-    double_q: bool = setting(FROM_RECIPE, "the online network picks the action that the target network values")
     dueling: bool = setting(FROM_RECIPE, "learn action values as a state value plus advantages")
     epsilon_final: float = setting(
         FROM_RECIPE,
@@ -104,6 +103,11 @@ class DqnSettings:
     )
     epsilon_steps: int = setting(FROM_RECIPE, "steps over which epsilon falls", low=1, elsewhere="exploration_fraction")
     epsilon_eval: float = setting(FROM_RECIPE, "chance of a random action in the exported policy", low=0, high=1)
+    rank_actions: bool = setting(
+        FROM_RECIPE,
+        "each action is epsilon times as likely as the next better, which a mask cannot spoil",
+        absent=False,
+    )
 
     def __post_init__(self) -> None:
         if self.replay_start > self.replay_capacity:
@@ -111,6 +115,32 @@ class DqnSettings:
                 f"replay_start ({self.replay_start:,}) is above replay_capacity ({self.replay_capacity:,}), "
                 "so learning would never start"
             )
+
+
+@dataclass(frozen=True)
+class TraceSettings:
+    """dqn with no target network."""
+
+    q_lambda: float = setting(FROM_RECIPE, "Q(lambda)'s lambda; 0 gives one-step targets", low=0, high=1, absent=0.8)
+    action_gap: float = setting(
+        FROM_RECIPE, "share of an action's shortfall that is taken off its target", low=0, high=0.99, absent=0.5
+    )
+
+
+@dataclass(frozen=True)
+class TargetSettings:
+    """dqn with --target-network, which any of these turns on."""
+
+    target_interval: int = setting(
+        FROM_RECIPE,
+        "steps played between copies to the target network",
+        low=1,
+        elsewhere="target_update_interval target_network_frequency",
+    )
+    n_step: int = setting(
+        FROM_RECIPE, "rewards summed before bootstrapping; fewer at a rollout's end", low=1, high=1024
+    )
+    double_q: bool = setting(FROM_RECIPE, "the online network picks the action that the target network values")
 
 
 class Algorithm(NamedTuple):
@@ -131,7 +161,9 @@ ALGORITHMS = {
     "a2c": Algorithm(f"{_HOME}.actor_critic:ActorCritic", (PolicySettings, CriticSettings), takes_rnd=True),
     "a3c": Algorithm(f"{_HOME}.actor_critic:ActorCritic", (PolicySettings, CriticSettings), takes_rnd=True),
     "pg": Algorithm(f"{_HOME}.policy_gradient:PolicyGradient", (PolicySettings,)),
-    "dqn": Algorithm(f"{_HOME}.dqn:Dqn", (DqnSettings,), outputs="action values", on_policy=False),
+    "dqn": Algorithm(
+        f"{_HOME}.dqn:either", (DqnSettings, TraceSettings, TargetSettings), outputs="action values", on_policy=False
+    ),
 }
 
 ALGORITHM_GROUPS = tuple(dict.fromkeys(group for algorithm in ALGORITHMS.values() for group in algorithm.groups))

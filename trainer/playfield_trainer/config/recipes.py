@@ -1,12 +1,15 @@
 """Recipes: the presets as one release had them, each in a file of `recipes/`.
 
-A file has a table for each preset, which states every learning setting. `[PRESET.ALGO]` and then `[PRESET.ALGO.rnd]`
-change that for one algorithm, and `[other_games]` for any game that is not an Atari ROM. No preset depends on which
-game it is. A released file never changes: a setting that came later has its `absent` value there.
+A file has a table for each preset, which states every learning setting. `[PRESET.ALGO]` changes that for one algorithm,
+and then `[PRESET.ALGO.TRAIT]` for each trait of the run: `other_games` if it is not of an Atari ROM,
+`small_games` if that has a grid or no screen, `rnd`, and `with_target` for DQN's target network. Last, `[TRAIT]` holds
+for every preset. No preset depends on which game it is.
+A released file never changes: a setting that came later has its `absent` value there.
 """
 
 import functools
 import tomllib
+from collections.abc import Sequence
 from importlib import resources
 from typing import Any
 
@@ -23,12 +26,8 @@ def default_algo(recipe: str) -> str:
     return str(_read(recipe)["algo"])
 
 
-def preset_values(recipe: str, preset: str, algo: str, *, rnd: bool, atari: bool) -> dict[str, Any]:
-    shared = _read(recipe)[preset]
-    own = shared.get(algo, {})
-    layers = [shared, own]
-    if rnd:
-        layers.append(own.get("rnd", {}))
-    if not atari:
-        layers.append(_read(recipe)["other_games"])
+def preset_values(recipe: str, preset: str, algo: str, traits: Sequence[str]) -> dict[str, Any]:
+    file = _read(recipe)
+    own = file[preset].get(algo, {})
+    layers = [file[preset], own, *(table.get(trait, {}) for table in (own, file) for trait in traits)]
     return {name: value for layer in layers for name, value in layer.items() if not isinstance(value, dict)}

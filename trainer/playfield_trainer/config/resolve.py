@@ -10,10 +10,19 @@ from typing import Any, TypeVar
 import tomli_w
 
 from playfield.errors import InvalidArgument
-from playfield.settings import FROM_RECIPE, build, settings_of, with_absent
+from playfield.keywords import merged
+from playfield.settings import ALWAYS_STORED, FROM_RECIPE, build, settings_of, with_absent
 from playfield.spec import GameSettings
 from playfield.watchdog import Stalls
-from playfield_trainer.config.algorithms import ALGORITHM_GROUPS, ALGORITHMS, RndSettings, algorithm_named
+from playfield_trainer.config.algorithms import (
+    ALGORITHM_GROUPS,
+    ALGORITHMS,
+    DqnSettings,
+    RndSettings,
+    TargetSettings,
+    TraceSettings,
+    algorithm_named,
+)
 from playfield_trainer.config.recipes import default_algo, preset_values
 from playfield_trainer.config.settings import ENDLESS, LENGTHS, AdamwSettings, LearnSettings, RunSettings
 
@@ -22,7 +31,17 @@ T = TypeVar("T")
 _ALWAYS = (RunSettings, GameSettings, LearnSettings, Stalls)
 GROUPS = (*_ALWAYS, AdamwSettings, *ALGORITHM_GROUPS, RndSettings)
 
-FREE_ON_RESUME = {*LENGTHS, "target_score", "keep_every", "device", "precision", "envs", "threads", "stall_seconds"}
+FREE_ON_RESUME = {
+    *LENGTHS,
+    "target_score",
+    "keep_every",
+    "device",
+    "precision",
+    "envs",
+    "env_processes",
+    "threads",
+    "stall_seconds",
+}
 
 
 @dataclass(frozen=True)
@@ -96,6 +115,8 @@ class Config:
 def _groups_read(values: Mapping[str, Any]) -> list[type]:
     algorithm = algorithm_named(values["algo"])
     groups = [*_ALWAYS, *algorithm.groups]
+    if values["algo"] in ALGORITHMS and TargetSettings in groups:
+        groups.remove(TraceSettings if values.get("target_network", True) else TargetSettings)
     if values.get("optimizer") == "adamw":
         groups.append(AdamwSettings)
     if values.get("rnd"):
@@ -113,6 +134,8 @@ def _refuse_unread(given: Mapping[str, Any], groups: list[type], algo: str) -> N
             where = "without --rnd"
         elif name in settings_of(AdamwSettings):
             where = "without --optimizer adamw"
+        elif DqnSettings in groups and name in settings_of(TraceSettings, TargetSettings):
+            where = "with a target network" if TargetSettings in groups else "without a target network"
         raise InvalidArgument(f"{name} is not used {where}; leave it out")
 
 
@@ -130,8 +153,8 @@ def is_whole_run_of_0_1(values: Mapping[str, Any]) -> bool:
 def overridden(values: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """A length that is given replaces the whole of the earlier one, whatever that was measured in."""
     if given.keys().isdisjoint(LENGTHS):
-        return {**values, **given}
-    return {**{name: value for name, value in values.items() if name not in LENGTHS}, "steps": ENDLESS, **given}
+        return merged(values, given)
+    return merged({name: value for name, value in values.items() if name not in LENGTHS} | {"steps": ENDLESS}, given)
 
 
 def new_config(given: Mapping[str, Any], game_defaults: Mapping[str, Any] | None = None) -> Config:
@@ -139,8 +162,16 @@ def new_config(given: Mapping[str, Any], game_defaults: Mapping[str, Any] | None
     defaults = {name: known.default for name, known in settings_of(*GROUPS).items() if known.default is not FROM_RECIPE}
     chosen = defaults | dict(given)
     algo = chosen.get("algo") or default_algo(chosen["recipe"])
-    preset = preset_values(chosen["recipe"], chosen["preset"], algo, rnd=chosen["rnd"], atari=is_atari(given))
-    values = overridden({**defaults, **(game_defaults or {}), **preset, "algo": algo}, given)
+    seen = build(GameSettings, {**(game_defaults or {}), **given})
+    traits = {
+        "other_games": not is_atari(given),
+        "small_games": not is_atari(given) and (seen.is_grid or not seen.screen),
+        "rnd": chosen["rnd"],
+        "with_target": given.get("target_network", not given.keys().isdisjoint(settings_of(TargetSettings))),
+    }
+    preset = preset_values(chosen["recipe"], chosen["preset"], algo, [name for name in traits if traits[name]])
+    later = {name: known.absent for name, known in settings_of(*GROUPS).items() if known.absent is not ALWAYS_STORED}
+    values = overridden({**later, **defaults, **(game_defaults or {}), **preset, "algo": algo}, given)
     _refuse_unread(given, _groups_read(values), algo)
     return stored_config(values)
 

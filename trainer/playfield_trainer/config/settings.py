@@ -64,6 +64,9 @@ class RunSettings:
         high=4096,
         elsewhere="n_envs num_envs",
     )
+    env_processes: int = setting(
+        0, "processes that `train` shares those among; 0 chooses by the game and the cores", low=0, high=1024, absent=0
+    )
     threads: int = setting(
         0, "CPU threads of the learner; 0 is half the cores, or all if max_lag is 0", low=0, high=1024
     )
@@ -102,6 +105,9 @@ class LearnSettings:
         FROM_RECIPE, "updates that may pass between acting and learning; 0 is synchronous", low=0, high=64
     )
     gamma: float = setting(FROM_RECIPE, "discount for each step", low=0, high=1, elsewhere="discount")
+    gamma_start: float = setting(
+        FROM_RECIPE, "a lower discount that rises to gamma by half of the run; 0 is none", low=0, high=1, absent=0.0
+    )
     clip_rewards: bool = setting(FROM_RECIPE, "learn from the sign of each reward; the default for Atari only")
     scale_rewards: bool = setting(
         FROM_RECIPE, "divide rewards that are not clipped by one running scale", absent=False, elsewhere="norm_reward"

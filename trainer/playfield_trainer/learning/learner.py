@@ -24,6 +24,7 @@ from playfield_trainer.learning import team
 from playfield_trainer.learning.agent import Agent
 from playfield_trainer.learning.optimizer import Optimizer
 from playfield_trainer.models.export import Diverged, Exporter
+from playfield_trainer.models.inputs import Frames
 from playfield_trainer.models.stored import to_numpy
 from playfield_trainer.run.archives import Arrays
 from playfield_trainer.run.origin import Origin
@@ -53,6 +54,9 @@ class Learner:
         # and its threads wait for each other at every operation, so one without a core stalls them all.
         torch.set_num_threads(config.run.threads or max(1, usable_cores() // (2 if config.learn.max_lag else 1)))
         device, dtype = choose_hardware(config.run)
+        if not game.screen:
+            # Features go through layers too small to gain from less.
+            dtype = torch.float32
         self.hardware = f"{device}, {str(dtype).removeprefix('torch.')}"
         torch.manual_seed(config.run.seed)
         np.random.seed(config.run.seed)
@@ -62,7 +66,7 @@ class Learner:
             groups: Iterable[dict[str, Any]] = getattr(self.agent.objective, "parameter_groups", tuple)()
             self._optimizer = Optimizer(self.agent.tensors(), config, groups)
             self._exporter = Exporter(self.agent.policy, game, config.learn.network)
-        self._real: tuple[Tensor, Tensor] | None = None
+        self._real: tuple[Frames, Tensor] | None = None
         """Frames of the last batch, and stacks of them, to check policy files with."""
 
     def update(self, rollouts: Sequence[Rollout], steps: int, done: float | None = None) -> dict[str, float]:

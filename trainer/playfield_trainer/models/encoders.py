@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-Shape = tuple[int, int, int]
-"""Channels, height and width."""
+from playfield.spec import SMALLEST_PICTURE
+
+Shape = tuple[int, ...]
+"""Channels, height and width; or, for a game with no screen, the number of its features alone."""
 
 
 class Sizes(NamedTuple):
@@ -17,6 +19,7 @@ class Sizes(NamedTuple):
 
 SMALL, NATURE = Sizes((16, 32, 32), 256), Sizes((32, 64, 64), 512)
 _KERNELS_AND_STRIDES = ((8, 4), (4, 2), (3, 1))
+_LARGEST_GRID_SIDE = 12
 
 
 class FlattenChannelsLast(nn.Module):
@@ -50,15 +53,40 @@ def convolutions(shape: Shape, sizes: Sizes, activation: nn.Module) -> list[nn.M
     return [*layers, FlattenChannelsLast(), orthogonal(nn.Linear(channels * height * width, sizes.units))]
 
 
+def _grid_convolutions(shape: Shape, sizes: Sizes, activation: nn.Module) -> list[nn.Module]:
+    """The first reads every cell. Others follow until the grid is small enough for a linear layer."""
+    channels, height, width = shape
+    layers = [orthogonal(nn.Conv2d(channels, sizes.channels[0], 3, padding=1)), activation]
+    channels = sizes.channels[0]
+    while height * width > _LARGEST_GRID_SIDE**2:
+        layers += [orthogonal(nn.Conv2d(channels, sizes.channels[1], 3, 2, padding=1)), activation]
+        channels, height, width = sizes.channels[1], math.ceil(height / 2), math.ceil(width / 2)
+    return [*layers, FlattenChannelsLast(), orthogonal(nn.Linear(channels * height * width, sizes.units // 2))]
+
+
+def layers_for(shape: Shape, sizes: Sizes, activation: nn.Module) -> list[nn.Module]:
+    """Those that suit a picture, a grid or a vector. The last is linear."""
+    if len(shape) == 1:
+        units = sizes.units // 2
+        return [orthogonal(nn.Linear(shape[0], units)), activation, orthogonal(nn.Linear(units, units))]
+    return (convolutions if min(shape[1:]) >= SMALLEST_PICTURE else _grid_convolutions)(shape, sizes, activation)
+
+
+def width_of(layers: list[nn.Module]) -> int:
+    assert isinstance(layers[-1], nn.Linear)
+    return layers[-1].out_features
+
+
 def small(shape: Shape) -> nn.Module:
-    norm = nn.LayerNorm(SMALL.units)
+    layers = layers_for(shape, SMALL, nn.ReLU(inplace=True))
+    norm = nn.LayerNorm(width_of(layers))
     # A screen that never changes whitens to zeros, where a ReLU passes no gradient and nothing below could ever learn.
     nn.init.constant_(norm.bias, 1e-3)
-    return nn.Sequential(*convolutions(shape, SMALL, nn.ReLU(inplace=True)), norm, nn.ReLU())
+    return nn.Sequential(*layers, norm, nn.ReLU())
 
 
 def nature(shape: Shape) -> nn.Module:
-    return nn.Sequential(*convolutions(shape, NATURE, nn.ReLU(inplace=True)), nn.ReLU())
+    return nn.Sequential(*layers_for(shape, NATURE, nn.ReLU(inplace=True)), nn.ReLU())
 
 
 class _Residual(nn.Sequential):
@@ -75,6 +103,8 @@ class _Residual(nn.Sequential):
 
 def impala(shape: Shape) -> nn.Module:
     """The large network of Espeholt et al. 2018, without its LSTM."""
+    if len(shape) == 1:
+        return nature(shape)
     channels, height, width = shape
     layers: list[nn.Module] = []
     for outputs in SMALL.channels:

@@ -1,10 +1,12 @@
 """A policy as a file. It is traced once, which is slow, and each export only fills in the weights."""
 
 import contextlib
+import dataclasses
 import io
 import json
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import onnx
@@ -13,8 +15,9 @@ import torch
 from torch import Tensor, nn
 
 from playfield.errors import PlayfieldError
-from playfield.signature import signature
+from playfield.signature import noise, signature
 from playfield.spec import METADATA_KEY, GameSpec, PolicySpec
+from playfield_trainer.models.inputs import Frames
 from playfield_trainer.models.networks import Policy
 from playfield_trainer.models.stored import stored_tensors, to_numpy
 from playfield_trainer.run.origin import DIVIDED_KEY, NETWORK_KEY
@@ -47,14 +50,14 @@ def _evaluating(module: nn.Module) -> Iterator[None]:
 
 def _trace(policy: Policy, game: GameSpec) -> onnx.ModelProto:
     """The weights come out as inputs, under their `state_dict` names."""
-    example = torch.zeros(2, *game.observation_shape, dtype=torch.uint8, device=policy.reward_scale.device)
-    names = ["observations", "logits", "value"]
+    example = [torch.tensor(0 * rows, device=policy.reward_scale.device) for rows in noise(game, 2).values()]
+    outputs = ["logits", "value"]
     file = io.BytesIO()
     # It warns of its own deprecation, and of whatever it might trace wrongly. `check` finds what it did.
     with warnings.catch_warnings(action="ignore"), _evaluating(policy):
         torch.onnx.export(
             policy,
-            (example,),
+            tuple(example),
             file,  # type: ignore[arg-type]
             dynamo=False,
             export_params=False,
@@ -62,9 +65,9 @@ def _trace(policy: Policy, game: GameSpec) -> onnx.ModelProto:
             keep_initializers_as_inputs=True,
             do_constant_folding=False,
             opset_version=_OPSET,
-            input_names=names[:1],
-            output_names=names[1:],
-            dynamic_axes={name: {0: "N"} for name in names},
+            input_names=list(game.inputs),
+            output_names=outputs,
+            dynamic_axes={name: {0: "N"} for name in [*game.inputs, *outputs]},
         )
     return onnx.ModelProto.FromString(file.getvalue())
 
@@ -104,7 +107,8 @@ class Exporter:
         divided = None if policy.network.inputs.whiten else _fold_division(graph)
 
         stored = {id(tensor): name for name, tensor in stored_tensors("network", policy.network).items()}
-        names = {entry.name: stored.get(id(traced[entry.name]), entry.name) for entry in graph.input[1:]}
+        weights = [entry for entry in graph.input if entry.name not in game.inputs]
+        names = {entry.name: stored.get(id(traced[entry.name]), entry.name) for entry in weights}
         read = {name for node in graph.node for name in node.input}
         names = {old: new for old, new in names.items() if old in read}
         for node in graph.node:
@@ -131,23 +135,24 @@ class Exporter:
             model.graph.initializer.add(name=name, data_type=kind, dims=array.shape, raw_data=array.tobytes())
         return model.SerializeToString()
 
-    def check(self, file: bytes, steps: int, frames: Tensor, stacks: Tensor) -> None:
+    def check(self, file: bytes, steps: int, frames: Frames, stacks: Tensor) -> None:
         """Raises unless the file gives on these real frames what the learner does, and a server would take it."""
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 4
         session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
-        observations = frames[stacks].cpu().numpy()
-        noise = np.random.default_rng(0).integers(256, size=(2, *self._game.observation_shape), dtype=np.uint8)
-        outputs = [
-            session.run(None, {"observations": rows}) for rows in (observations, observations[:1], noise, 0 * noise)
-        ]
+        held: dict[str, Any] = {"observations": frames.pixels[stacks], "features": frames[stacks[:, -1]].features}
+        real = {name: held[name].cpu().numpy() for name in self._game.inputs}
+        first = {name: rows[:1] for name, rows in real.items()}
+        made_up = noise(self._game, 2)
+        blank = {name: 0 * rows for name, rows in made_up.items()}
+        outputs = [session.run(None, inputs) for inputs in (real, first, made_up, blank)]
         if not all(np.isfinite(output).all() for pair in outputs for output in pair):
             raise Diverged(steps, "the policy's output")
 
         network = self._policy.network
         with _evaluating(self._policy):
-            x = network.inputs(frames, stacks, torch.float32).contiguous()
-            expected = self._policy.from_features(network.encoder(x))
+            x = network.inputs(frames, stacks, torch.float32)
+            expected = self._policy.of(x if x.image is None else dataclasses.replace(x, image=x.image.contiguous()))
         for name, ours, batched, alone in zip(("logits", "value"), expected, *outputs[:2], strict=True):
             errors = _relative_errors(ours.cpu(), torch.from_numpy(batched))
             same_alone = name == "logits" or np.allclose(alone, batched[:1], atol=_TOLERANCE * abs(batched).max())
@@ -157,7 +162,7 @@ class Exporter:
                     "not branch on its input, draw random numbers, mix rows or keep state outside its state_dict"
                 )
 
-    def check_precision(self, frames: Tensor, stacks: Tensor) -> None:
+    def check_precision(self, frames: Frames, stacks: Tensor) -> None:
         """The file is float32. A network that bfloat16 changes would be trained as one and served as another."""
         network = self._policy.network
         with _evaluating(network):

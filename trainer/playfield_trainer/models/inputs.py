@@ -1,16 +1,55 @@
-"""From uint8 frames to a network's input: scaled, stacked and channels-last."""
+"""From frames to a network's input: scaled, stacked and channels-last."""
+
+from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from playfield.spec import GameSpec
+
 # The learner shares its cores with emulators, and these copies are too small to gain from OpenCV's pool.
 cv2.setNumThreads(0)
 
 _WHITENED_LIMIT = 5.0
 _MOST_MERGED_CHANNELS = 128
-_DEVIATION_FLOOR = 4.0
+_PICTURE_FLOOR, _GRID_FLOOR = 4.0, 0.5
+"""Added to a pixel's deviation. In a grid, values that differ by 1 are different things."""
+
+
+@dataclass(frozen=True)
+class Frames:
+    """A row for each frame: what was on the screen, and what else was known then."""
+
+    pixels: Tensor
+    features: Tensor | None = None
+    legal: Tensor | None = None
+
+    def __len__(self) -> int:
+        return len(self.pixels)
+
+    def __getitem__(self, rows: Any) -> "Frames":
+        return Frames(self.pixels[rows], _rows(self.features, rows), _rows(self.legal, rows))
+
+
+@dataclass(frozen=True)
+class Observed:
+    """A row for each observation, as a network takes it. Each part is None if the game has none."""
+
+    image: Tensor | None
+    """`[N, channels, height, width]`."""
+    vector: Tensor | None = None
+    legal: Tensor | None = None
+
+    def __getitem__(self, rows: Tensor) -> "Observed":
+        image = None if self.image is None else select_rows(self.image, rows)
+        return Observed(image, _rows(self.vector, rows), _rows(self.legal, rows))
+
+
+def _rows(tensor: Tensor | None, rows: Any) -> Tensor | None:
+    return None if tensor is None else tensor[rows]
 
 
 class RunningMoments(nn.Module):
@@ -39,37 +78,73 @@ class RunningMoments(nn.Module):
         self.mean.add_(shift, alpha=share)
 
 
-class Inputs(nn.Module):
-    """Whitens each pixel, or only divides by 255."""
+class Whitening(nn.Module):
+    """Of a game's features, which may be of any size."""
 
     offset: Tensor
     gain: Tensor
 
-    def __init__(self, frame_shape: tuple[int, ...], whiten: bool, dtype: torch.dtype) -> None:
+    def __init__(self, size: int) -> None:
         super().__init__()
+        self.moments = RunningMoments((size,))
+        self.register_buffer("offset", torch.zeros(size))
+        self.register_buffer("gain", torch.zeros(size))
+
+    def stored(self) -> dict[str, nn.Module | Tensor]:
+        return {"moments": self.moments, "offset": self.offset, "gain": self.gain}
+
+    def observe(self, rows: Tensor) -> None:
+        self.moments.observe(rows)
+        self.offset.copy_(self.moments.mean)
+        # The rounding of a constant feature is not blown up into noise.
+        self.gain.copy_(1 / (self.moments.variance.sqrt() + 1e-5 * self.offset.abs() + 1e-12))
+
+    def adopt(self, offset: Tensor, gain: Tensor, count: int) -> None:
+        """Takes on the whitening of a policy file, as though it had come from `count` rows."""
+        self.moments.mean.copy_(self.offset.copy_(offset))
+        self.moments.variance.copy_(self.gain.copy_(gain).reciprocal().square().nan_to_num(posinf=0))
+        self.moments.count.fill_(count)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return ((rows - self.offset) * self.gain).clamp(-_WHITENED_LIMIT, _WHITENED_LIMIT)
+
+
+class Inputs(nn.Module):
+    """Whitens each pixel, or only divides by 255. Features are always whitened."""
+
+    offset: Tensor
+    gain: Tensor
+
+    def __init__(self, game: GameSpec, whiten: bool, dtype: torch.dtype) -> None:
+        super().__init__()
+        frame_shape = game.frame_shape
         self.moments = RunningMoments(frame_shape)
-        self.whiten, self.dtype = whiten, dtype
+        self.vector = Whitening(game.features) if game.features else None
+        self.screen, self.whiten, self.dtype = game.screen, whiten and game.screen, dtype
+        self._is_grid, self._floor = game.is_grid, _GRID_FLOOR if game.is_grid else _PICTURE_FLOOR
         self.register_buffer("offset", torch.zeros(frame_shape))
         self.register_buffer("gain", torch.zeros(frame_shape))
         self.restored()
 
-    def stored(self) -> dict[str, nn.Module]:
-        return {"moments": self.moments}
+    def stored(self) -> dict[str, nn.Module | None]:
+        return {"moments": self.moments, "vector": self.vector}
 
     def restored(self) -> None:
         # Both are rounded so that bfloat16 holds them exactly: the learner and the export then agree.
         self.offset.copy_(self.moments.mean.round())
-        self.gain.copy_((1 / (self.moments.variance.sqrt() + _DEVIATION_FLOOR)).bfloat16())
+        self.gain.copy_((1 / (self.moments.variance.sqrt() + self._floor)).bfloat16())
 
-    def observe(self, frames: Tensor) -> None:
+    def observe(self, frames: Frames) -> None:
         if self.whiten:
-            self.moments.observe(frames)
+            self.moments.observe(frames.pixels)
             self.restored()
+        if self.vector is not None and frames.features is not None:
+            self.vector.observe(frames.features)
 
     def adopt(self, offset: Tensor, gain: Tensor, count: int) -> None:
         """Takes on the whitening of a policy file, as though it had come from `count` frames."""
         self.moments.mean.copy_(offset)
-        self.moments.variance.copy_((1 / gain - _DEVIATION_FLOOR).square())
+        self.moments.variance.copy_((1 / gain - self._floor).square())
         self.moments.count.fill_(count)
         self.restored()
 
@@ -80,26 +155,33 @@ class Inputs(nn.Module):
             return x.div_(255)
         return x.sub_(self.offset.to(dtype)).mul_(self.gain.to(dtype)).clamp_(-_WHITENED_LIMIT, _WHITENED_LIMIT)
 
-    def of_observations(self, observations: Tensor) -> Tensor:
-        """As a policy file takes them, to float32 `[N, channels, height, width]`."""
+    def of_raw(self, *inputs: Tensor) -> Observed:
+        """From a policy file's inputs, in their order."""
+        image = self._of_observations(inputs[0]) if self.screen else None
+        return Observed(image, None if self.vector is None else self.vector(inputs[-1]))
+
+    def _of_observations(self, observations: Tensor) -> Tensor:
         x = self.scaled(observations, torch.float32)
         if x.ndim == 4:
             return x
         stack, height, width, channels = map(int, x.shape[1:])
         return x.permute(0, 1, 4, 2, 3).reshape(-1, stack * channels, height, width)
 
-    def forward(self, frames: Tensor, stacks: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-        """`stacks` is `[..., stack]` positions in `frames`. Returns `[N, channels, height, width]`, a row for each.
-
-        Each frame that is needed is scaled once, however many stacks hold it.
-        """
+    def forward(self, frames: Frames, stacks: Tensor, dtype: torch.dtype | None = None) -> Observed:
+        """`stacks` is `[..., stack]` positions in `frames`. Returns a row for each."""
         stacks = stacks.flatten(0, -2)
+        image = self._image(frames.pixels, stacks, dtype or self.dtype) if self.screen else None
+        vector = None if self.vector is None else self.vector(_rows(frames.features, stacks[:, -1]))
+        return Observed(image, vector, _rows(frames.legal, stacks[:, -1]))
+
+    def _image(self, frames: Tensor, stacks: Tensor, dtype: torch.dtype) -> Tensor:
+        """Each frame that is needed is scaled once, however many stacks hold it."""
         if stacks.numel() < len(frames):
             needed, stacks = stacks.unique(return_inverse=True)
             frames = frames[needed]
-        scaled = self.scaled(frames, dtype or self.dtype)
+        scaled = self.scaled(frames, dtype)
         scaled = scaled.reshape(*scaled.shape[:3], -1)
-        merges = scaled.device.type == "cpu" and stacks.shape[1] * scaled.shape[3] <= _MOST_MERGED_CHANNELS
+        merges = scaled.is_cpu and not self._is_grid and stacks.shape[1] * scaled.shape[3] <= _MOST_MERGED_CHANNELS
         return (interleave_on_cpu if merges else interleave_anywhere)(scaled, stacks).permute(0, 3, 1, 2)
 
 
@@ -120,4 +202,6 @@ def interleave_on_cpu(frames: Tensor, stacks: Tensor) -> Tensor:
 
 def select_rows(inputs: Tensor, rows: Tensor) -> Tensor:
     """`inputs[rows]` that stays channels-last, as one block copy a row."""
+    if inputs.ndim < 4:
+        return inputs[rows]
     return inputs.permute(0, 2, 3, 1).index_select(0, rows).permute(0, 3, 1, 2)

@@ -12,13 +12,16 @@ from playfield.spec import GameSpec
 from playfield.user_code import load_class
 from playfield_trainer.config.settings import LearnSettings
 from playfield_trainer.learning import team
-from playfield_trainer.models.encoders import ENCODERS, Shape, orthogonal
-from playfield_trainer.models.inputs import Inputs
+from playfield_trainer.models.branches import Branches, masked
+from playfield_trainer.models.encoders import ENCODERS, Shape, orthogonal, small
+from playfield_trainer.models.inputs import Inputs, Observed
 
 _CHUNK = 256
 
 
 def input_shape(game: GameSpec, stack: int) -> Shape:
+    if not game.screen:
+        return (game.features,)
     return stack * math.prod(game.frame_shape[2:]), game.frame_height, game.frame_width
 
 
@@ -34,7 +37,8 @@ def run_layers(layers: nn.Module, x: Tensor) -> Tensor:
     def compute(rows: Tensor) -> Tensor:
         outputs = []
         with torch.autocast(rows.device.type, torch.bfloat16, enabled=rows.dtype == torch.bfloat16):
-            for chunk in (rows,) if rows.is_cuda else rows.tensor_split(max(1, math.ceil(len(rows) / _CHUNK))):
+            chunks = math.ceil(len(rows) / _CHUNK) if rows.is_cpu and rows.ndim > 2 else 1
+            for chunk in rows.tensor_split(max(1, chunks)):
                 outputs.append(layers(chunk))
                 watchdog.moved()
         return torch.cat(outputs).float()
@@ -66,40 +70,69 @@ def _takes_channels_last(encoder: nn.Module, shape: Shape) -> bool:
     return True
 
 
-class Network(nn.Module):
-    """A shared encoder under a head with an output for each action, and a head with one for each kind of value."""
+class _Mixer(nn.Module):
+    """Joins what the encoder made of the screen with the game's own features."""
 
-    def __init__(self, game: GameSpec, settings: LearnSettings, dtype: torch.dtype, values: int = 1) -> None:
+    def __init__(self, encoded: int, features: int) -> None:
+        super().__init__()
+        self.vector = small((features,))
+        self.joint = orthogonal(nn.Linear(encoded + _feature_count("small", self.vector, (features,)), encoded))
+
+    def forward(self, encoded: Tensor, vector: Tensor) -> Tensor:
+        joined: Tensor = self.joint(torch.cat([encoded, self.vector(vector)], 1))
+        return joined.relu()
+
+
+class Network(nn.Module):
+    """A shared encoder under a head with outputs for each action, and a head with one for each kind of value."""
+
+    def __init__(
+        self, game: GameSpec, settings: LearnSettings, dtype: torch.dtype, values: int = 1, per_action: int = 1
+    ) -> None:
         super().__init__()
         name, shape = settings.network, input_shape(game, game.stack)
-        self.inputs = Inputs(game.frame_shape, settings.whiten, dtype)
+        self.inputs = Inputs(game, settings.whiten, dtype)
+        self.branches = Branches(game.choices)
         self.encoder: nn.Module = (ENCODERS.get(name) or load_class(name))(shape)
         features = _feature_count(name, self.encoder, shape)
-        self._channels_last = name in ENCODERS or _takes_channels_last(self.encoder, shape)
+        self._channels_last = game.screen and (name in ENCODERS or _takes_channels_last(self.encoder, shape))
         if self._channels_last:
             lay_channels_last(self.encoder)
-        self.action_head = nn.Linear(features, len(game.actions))
+        self.mixer = _Mixer(features, game.features) if game.screen and game.features else None
+        self.action_head = nn.Linear(features, len(game.actions) * per_action)
         self.value_head = nn.Linear(features, values)
         orthogonal(self.action_head, 0.01)
         orthogonal(self.value_head, 1.0 if name == "nature" else 0.01)
 
-    def stored(self) -> dict[str, nn.Module]:
+    def stored(self) -> dict[str, nn.Module | None]:
         return {
             "inputs": self.inputs,
             "torso": self.encoder,
+            "mixer": self.mixer,
             "action_head": self.action_head,
             "value_head": self.value_head,
         }
 
-    def features(self, x: Tensor) -> Tensor:
-        return run_layers(self.encoder, x if self._channels_last else x.contiguous())
+    def features(self, x: Observed, *, plainly: bool = False) -> Tensor:
+        """`plainly` is as a policy file computes them: in one piece, and in one process."""
+        main = x.vector if x.image is None else x.image
+        assert main is not None
+        if plainly:
+            encoded: Tensor = self.encoder(main)
+        else:
+            encoded = run_layers(self.encoder, main if self._channels_last else main.contiguous())
+        return encoded if self.mixer is None else self.mixer(encoded, x.vector)
 
     def heads(self, features: Tensor) -> tuple[Tensor, Tensor]:
         return self.action_head(features), self.value_head(features)
 
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """`x` comes from `self.inputs`. Returns `[N, actions]` and `[N, values]`."""
-        return self.heads(self.features(x))
+    def forward(self, x: Observed) -> tuple[Tensor, Tensor]:
+        """`x` comes from `self.inputs`. Returns `[N, actions]`, hugely negative where illegal, and `[N, values]`."""
+        outputs, values = self.heads(self.features(x))
+        return masked(outputs, x.legal), values
+
+    def log_probs_and_entropy(self, logits: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        return self.branches.log_probs_and_entropy(logits, actions)
 
 
 class Policy(nn.Module):
@@ -112,12 +145,13 @@ class Policy(nn.Module):
         self.network, self.head = network, head
         self.register_buffer("reward_scale", torch.ones((), device=network.action_head.weight.device))
 
-    def from_features(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        logits, values = self.network.heads(features)
+    def of(self, x: Observed) -> tuple[Tensor, Tensor]:
+        logits, values = self.network.heads(self.network.features(x, plainly=True))
         if self.head is not None:
             logits, values = self.head(logits, values)
         # Any further value, such as RND's, is of no use outside training.
         return logits, values[:, 0] * self.reward_scale
 
-    def forward(self, observations: Tensor) -> tuple[Tensor, Tensor]:
-        return self.from_features(self.network.encoder(self.network.inputs.of_observations(observations)))
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Takes uint8 observations, float32 features, or both, as the game has them."""
+        return self.of(self.network.inputs.of_raw(*inputs))

@@ -13,24 +13,30 @@ from playfield_trainer.run.origin import Origin
 _STEPS_A_SAMPLED_FRAME = 16
 
 
-def why_not_heads(origin: Origin, game: GameSpec, algo: str) -> str | None:
+def why_not_heads(origin: Origin, game: GameSpec, algo: str, network: Network) -> str | None:
     """None if the heads mean here what they meant there."""
     theirs = origin.spec.algorithm.removesuffix("-rnd")
     if (origin.spec.game.name, origin.spec.game.actions) != (game.name, game.actions):
         return f"it played {origin.spec.game.name}"
     if theirs != algo and algorithm_named(theirs).outputs != algorithm_named(algo).outputs:
         return f"it was trained by {theirs}"
+    if len(origin.weights["network.action_head.weight"]) != network.action_head.out_features:
+        return "its action head is of another kind"
     return None
 
 
 @torch.no_grad()
 def transfer(network: Network, origin: Origin, game: GameSpec, *, heads: bool) -> None:
+    if origin.spec.game.inputs != game.inputs or origin.spec.game.features != game.features:
+        raise InvalidArgument(f"init_from sees other inputs than this game has: {origin.spec.game}")
     for name, tensor in stored_tensors("network", network).items():
         array = origin.weights.get(name)
         # A file leaves out what acting does not read, such as the count of a batch norm.
         if array is None:
             continue
-        if name.startswith("network.torso."):
+        if name.startswith("network.inputs."):
+            continue
+        if name.startswith(("network.torso.", "network.mixer.")):
             if array.shape != tensor.shape:
                 raise InvalidArgument(
                     f"init_from has {list(array.shape)} for {name}, and this network needs {list(tensor.shape)}"
@@ -40,6 +46,12 @@ def transfer(network: Network, origin: Origin, game: GameSpec, *, heads: bool) -
             # With RND on one side only, the value heads differ by a row.
             rows = min(len(array), len(tensor))
             tensor[:rows] = torch.tensor(array[:rows])
-    if network.inputs.whiten and origin.spec.game.name == game.name:
+    if origin.spec.game.name != game.name:
+        return
+    count = origin.spec.steps // _STEPS_A_SAMPLED_FRAME
+    if network.inputs.vector is not None:
+        offset, gain = (torch.tensor(origin.weights[f"network.inputs.vector.{name}"]) for name in ("offset", "gain"))
+        network.inputs.vector.adopt(offset, gain, origin.spec.steps)
+    if network.inputs.whiten:
         offset, gain = (torch.tensor(origin.weights[f"network.inputs.{name}"]) for name in ("offset", "gain"))
-        network.inputs.adopt(offset, gain, origin.spec.steps // _STEPS_A_SAMPLED_FRAME)
+        network.inputs.adopt(offset, gain, count)

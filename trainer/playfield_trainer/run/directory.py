@@ -16,9 +16,9 @@ from playfield_trainer.run.checkpoints import (
     Checkpoint,
     load_checkpoint,
 )
-from playfield_trainer.run.stored import BEST, CONFIG, COST, EPISODES, IDENTITY, KEPT, METRICS, POLICY, SUMMARY
+from playfield_trainer.run.stored import BEST, CONFIG, COST, EPISODES, IDENTITY, KEPT, METRICS, POLICY, SAMPLE, SUMMARY
 
-_SINCE_FORMAT_2 = (BEST, KEPT, REPLAY)
+_SINCE_FORMAT_2 = (BEST, KEPT, REPLAY, SAMPLE)
 _WRITTEN = (CONFIG, POLICY, SUMMARY, METRICS, EPISODES, COST, CHECKPOINTS, *_SINCE_FORMAT_2)
 
 

@@ -13,6 +13,7 @@ from playfield_trainer.run.checkpoints import Checkpoint, ReplayFiles, save_chec
 from playfield_trainer.run.directory import RunDir
 from playfield_trainer.run.logs import RunLog
 from playfield_trainer.run.progress import Progress
+from playfield_trainer.run.samples import Sampler
 from playfield_trainer.run.stored import BEST, CONFIG, KEPT, POLICY, SUMMARY
 
 _KEPT_BY_DEFAULT = 10
@@ -26,6 +27,7 @@ class Keeper:
         self._replay_files = ReplayFiles(self._path)
         self._best: bytes | None = None
         self._kept = self._kept_by_now()
+        self.sampler = Sampler() if config.run.actions else None
 
     def stored_replay(self) -> Iterator[Arrays]:
         return self._replay_files.load(self._progress.steps)
@@ -60,6 +62,8 @@ class Keeper:
         if self._best:
             replace_file(self._path / BEST, self._best)
             self._best = None
+        if self.sampler:
+            self.sampler.save(self._path)
         if replay:
             self._replay_files.save(self._progress.steps, replay)
         save_checkpoint(self._path, Checkpoint(self._progress, self._config.values(), policy, arrays))
@@ -85,6 +89,7 @@ class Keeper:
             "cpu_seconds": progress.cpu_seconds,
             "steps_per_second": round(progress.steps / (progress.wall_seconds or 1), 1),
             "score": progress.score,
+            "score_is_fair": progress.score_is_fair,
             "games": progress.games,
             "best_score": progress.best_score,
             "best_steps": progress.best_steps,

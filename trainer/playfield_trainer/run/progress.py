@@ -1,7 +1,7 @@
 """How far a run has come."""
 
 import statistics
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +12,7 @@ SCORE_WINDOW = 20
 
 def reaches_end(run: RunSettings, summary: Mapping[str, Any]) -> bool:
     """Whether there is nothing left to learn. A run is finished only once it is also stored."""
-    score, enough_games = summary["score"], summary["games"] >= SCORE_WINDOW
+    score, enough_games = summary["score"], summary["games"] >= SCORE_WINDOW and summary.get("score_is_fair", True)
     if run.target_score is not None and score is not None and enough_games and score >= run.target_score:
         return True
     return bool(summary["steps"]) and run.share_done(summary) >= 1
@@ -26,6 +26,8 @@ class Progress:
     updates: int = 0
     games: int = 0
     recent_scores: list[float] = field(default_factory=list)
+    score_is_fair: bool = True
+    """Not just after emulators have started together: the first games to end are then the shortest."""
     wall_seconds: float = 0.0
     command_started: float = 0.0
     earlier_seconds: float = 0.0
@@ -49,9 +51,9 @@ class Progress:
 
     def note_best(self) -> bool:
         """Whether the policy is now the best so far. Until there are enough games to tell, the newest is."""
-        if self.score is None or self.games < SCORE_WINDOW:
+        if self.score is None or self.games < SCORE_WINDOW or (self.best_score is None and not self.score_is_fair):
             self.best_steps = self.steps
-        elif self.best_score is None or self.score >= self.best_score:
+        elif self.score_is_fair and (self.best_score is None or self.score >= self.best_score):
             self.best_steps, self.best_score = self.steps, self.score
         return self.best_steps == self.steps
 
@@ -73,3 +75,20 @@ class Progress:
 
     def reaches_end(self, run: RunSettings) -> bool:
         return reaches_end(run, {**vars(self), "score": self.score})
+
+
+class Start:
+    """Tells when the games that have ended since a trainer started stand for all those that began."""
+
+    def __init__(self) -> None:
+        self._steps = self._games = self._steps_of_games = 0
+        self._is_over = False
+
+    def is_over(self, steps: int, lengths: Sequence[int]) -> bool:
+        """Takes an update's steps, and the length of each game that ended in it, or 0 if that is not known."""
+        self._steps += steps
+        self._games += len(lengths)
+        self._steps_of_games += sum(lengths)
+        # The second test is for harnesses that leave most of their games unfinished.
+        self._is_over |= 2 * self._steps_of_games > self._steps or self._games >= 10 * SCORE_WINDOW or 0 in lengths
+        return self._is_over

@@ -18,6 +18,7 @@ from playfield_trainer.run.progress import reaches_end
 IDENTITY, CONFIG, SUMMARY, COST = "run.json", "config.toml", "summary.json", "cost.json"
 METRICS, EPISODES = "metrics.jsonl", "episodes.jsonl"
 POLICY, BEST, KEPT = "policy.onnx", "best.onnx", "policies"
+SAMPLE = "sample.npz"
 
 Row = dict[str, Any]
 

@@ -97,7 +97,7 @@ class TrainerService(TrainerServiceServicer):
         trainer = self._trainer
         return pb.GetStatusResponse(
             spec=trainer.spec.to_proto(),
-            total_steps=None if trainer.config.run.steps == ENDLESS else trainer.config.run.steps,
+            total_steps=0 if trainer.config.run.steps == ENDLESS else trainer.config.run.steps,
             finished=trainer.finished,
             score=trainer.progress.score,
             steps_per_second=trainer.pace.steps_per_second,

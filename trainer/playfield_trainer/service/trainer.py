@@ -19,7 +19,7 @@ from playfield_trainer.config.resolve import Config
 from playfield_trainer.run.directory import RunDir
 from playfield_trainer.run.keeper import Keeper
 from playfield_trainer.run.origin import read_origin
-from playfield_trainer.run.progress import Progress
+from playfield_trainer.run.progress import Progress, Start
 from playfield_trainer.run.stored import POLICY, Run
 from playfield_trainer.service.intake import Intake
 from playfield_trainer.service.pace import Pace
@@ -65,7 +65,7 @@ class Trainer:
         self.roster = Roster(self._version, config.run.seed)
         on_policy = algorithm_named(config.run.algo).on_policy
         self.intake = Intake(config.learn.batch_rollouts, config.learn.max_lag, drop_stale=on_policy)
-        self.publisher = Publisher()
+        self.publisher, self._start = Publisher(), Start()
         self.pace, self._logged_at = Pace(), time.monotonic()
         self._at_end = self.had_ended
         """Decided only by an update, though time passes between them, so that the last checkpoint is the last state."""
@@ -145,7 +145,7 @@ class Trainer:
         if checkpoint:
             log.info("resuming from step %s", f"{self.progress.steps:,}", extra=FOR_USER)
         if origin:
-            why_not = why_not_heads(origin, self.game, run.algo)
+            why_not = why_not_heads(origin, self.game, run.algo, learner.agent.objective.network)
             kept = f"only its encoder is kept, since {why_not}" if why_not else "all its weights are kept"
             log.info("starting from %s: %s", run.init_from, kept, extra=FOR_USER)
         log.info("learning on %s", learner.hardware, extra=FOR_USER)
@@ -160,8 +160,13 @@ class Trainer:
         # With no await between the two, a status never sees them differ.
         self.intake.count_learned()
         progress.updates += 1
+        if self._keeper.sampler:
+            self._keeper.sampler.offer(rollouts)
         for ending in endings:
             progress.add_game(ending.score)
+        is_fair = self._start.is_over(progress.steps - steps_before, [ending.steps for ending in endings])
+        if endings:
+            progress.score_is_fair = is_fair
         self._tick()
         self._at_end = progress.reaches_end(self.config.run)
         publish_seconds = await self._publish(learner)
