@@ -1,0 +1,123 @@
+"""One number for a recipe: how many times more CPU the 0.1.0 recipe needs for the same scores.
+
+python -m benchmarks.recipe yardstick runs/suite                  keeps the curves of studies/suite.toml
+python -m benchmarks.recipe try NAME CPU_SECONDS [KEY=VALUE ...] [--games A B] [--seeds 1 2]
+
+The yardstick's curves are kept by step, and a trial measures what a step of 0.1.0 costs on its own machine. Both
+commands can be run again, and go on where they stopped.
+"""
+
+import argparse
+import csv
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import tomli_w
+from scipy import optimize, stats
+
+from benchmarks.training import pace
+from playfield.keywords import as_arguments
+from playfield_lab.report.files import to_csv
+from playfield_lab.report.runs import load_runs
+from playfield_trainer.run.progress import SCORE_WINDOW
+from playfield_trainer.run.stored import Run
+from tests.support.processes import PLAYFIELD, ROOT
+
+CURVES, TRIALS = (ROOT / "studies" / "results" / f"suite-{name}.csv" for name in ("curves", "trials"))
+POINTS, LAST_SHARE = 30, 0.15
+
+
+def read(path):
+    rows = csv.DictReader(path.read_text().splitlines()) if path.exists() else []
+    return [{**row, "score": float(row["score"])} for row in rows]
+
+
+def columns(run, *names):
+    return np.array([[game[name] for name in names] for game in Run(run.path).episodes]).T
+
+
+def keep_yardstick(folder):
+    """Games that are kept already stay, unless the folder has them."""
+    runs = [run for run in load_runs([folder]) if run.finished]
+    rows = [row for row in read(CURVES) if row["game"] not in {run.game for run in runs}]
+    for run in runs:
+        for part in np.array_split(columns(run, "step", "score").T, POINTS):
+            step, score = part.mean(0)
+            rows.append({"game": run.game, "step": round(step), "score": score})
+    CURVES.write_bytes(to_csv(rows))
+
+
+def steps_needed(game, score):
+    """Read off the nearest curve that never falls. Also says whether the score is beyond its end."""
+    steps, scores = np.array([[row["step"], row["score"]] for row in read(CURVES) if row["game"] == game], float).T
+    rising = optimize.isotonic_regression(scores).x
+    levels = np.unique(rising)
+    if score > levels[-1]:
+        return steps[-1], True
+    return np.interp(score, levels, [steps[rising == level].mean() for level in levels]), False
+
+
+def ending(run):
+    """The mean score of its last games, and the CPU time at which they were played."""
+    seconds, scores = columns(run, "cpu_seconds", "score")
+    count = max(SCORE_WINDOW, np.count_nonzero(seconds > (1 - LAST_SHARE) * seconds[-1]))
+    return scores[-count:].mean(), seconds[-count:].mean()
+
+
+def geometric_mean(multiples):
+    """With a 95% interval over the runs, if there are several."""
+    logs = np.log(multiples)
+    interval = stats.t.interval(0.95, len(logs) - 1, logs.mean(), stats.sem(logs)) if len(logs) > 1 else (np.nan,) * 2
+    return np.exp([logs.mean(), *interval])
+
+
+def trial(name, cpu_seconds, games, seeds, settings):
+    folder = Path("runs", "trials", name)
+    folder.mkdir(parents=True, exist_ok=True)
+    games = games or list(dict.fromkeys(row["game"] for row in read(CURVES)))
+    study = {"games": games, "seeds": seeds, "cpu_seconds": cpu_seconds, "baseline": name}
+    (folder / "study.toml").write_text(tomli_w.dumps(study | {"settings": {"sticky": 0.25, **as_arguments(settings)}}))
+    subprocess.run([PLAYFIELD, "study", folder / "study.toml", "--run-dir", folder], check=True)
+
+    old = ["--recipe=0.1.0", "--sticky=0.25"]
+    step_seconds = {game: sum(pace(game, *old, seconds=15, warm_up=4000).cpu_ms.values()) / 1000 for game in games}
+    rows = []
+    for run in load_runs([folder]):
+        score, seconds = ending(run)
+        # Both pay for starting, so it is left out.
+        seconds -= Run(run.path).metrics[0]["cpu_seconds"]
+        steps, beyond = steps_needed(run.game, score)
+        rows.append(
+            {
+                "trial": name,
+                "settings": " ".join(settings),
+                "cpu_seconds": cpu_seconds,
+                "game": run.game,
+                "seed": run.seed,
+                "steps": Run(run.path).steps,
+                "score": score,
+                "yardstick_ms_a_step": 1000 * step_seconds[run.game],
+                "multiple": steps * step_seconds[run.game] / seconds,
+                "at_least": beyond,
+            }
+        )
+        print(*rows[-1].values())
+    TRIALS.write_bytes(to_csv([*(row for row in read(TRIALS) if row["trial"] != name), *rows]))
+    mean, low, high = geometric_mean([row["multiple"] for row in rows])
+    floor = " or more, since some scores are beyond its curves" if any(row["at_least"] for row in rows) else ""
+    print(f"0.1.0 needs {mean:.2f} times the CPU of {name} (95%: {low:.2f} to {high:.2f}){floor}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("yardstick").add_argument("folder", type=Path)
+    trying = commands.add_parser("try")
+    trying.add_argument("name")
+    trying.add_argument("cpu_seconds", type=int)
+    trying.add_argument("settings", nargs="*")
+    trying.add_argument("--games", nargs="+")
+    trying.add_argument("--seeds", nargs="+", type=int, default=[1])
+    given = vars(parser.parse_args())
+    {"yardstick": keep_yardstick, "try": trial}[given.pop("command")](**given)
