@@ -172,6 +172,8 @@ def new_config(given: Mapping[str, Any], game_defaults: Mapping[str, Any] | None
     preset = preset_values(chosen["recipe"], chosen["preset"], algo, [name for name in traits if traits[name]])
     later = {name: known.absent for name, known in settings_of(*GROUPS).items() if known.absent is not ALWAYS_STORED}
     values = overridden({**later, **defaults, **(game_defaults or {}), **preset, "algo": algo}, given)
+    if not seen.screen and "stack" not in given:
+        values["stack"] = 1
     _refuse_unread(given, _groups_read(values), algo)
     return stored_config(values)
 

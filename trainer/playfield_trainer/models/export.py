@@ -24,6 +24,8 @@ from playfield_trainer.run.origin import DIVIDED_KEY, NETWORK_KEY
 
 _OPSET = 17
 _TOLERANCE, _BFLOAT16_TOLERANCE = 1e-3, 0.2
+# A value near zero may be a sum of large terms, and keep their rounding.
+_SMALL_VALUE = 0.01
 # A greedy choice between near ties can go either way.
 _ROWS_THAT_MAY_DIFFER = 0.1
 
@@ -94,11 +96,6 @@ def _fold_division(graph: onnx.GraphProto) -> str | None:
     return str(convolution.input[1])
 
 
-def _relative_errors(ours: Tensor, theirs: Tensor) -> Tensor:
-    """For each row, against the size of all."""
-    return (ours - theirs).reshape(len(ours), -1).abs().amax(1) / ours.abs().max().clamp(min=1e-30)
-
-
 class Exporter:
     def __init__(self, policy: Policy, game: GameSpec, network_name: str) -> None:
         self._policy, self._game = policy, game
@@ -154,9 +151,11 @@ class Exporter:
             x = network.inputs(frames, stacks, torch.float32)
             expected = self._policy.of(x if x.image is None else dataclasses.replace(x, image=x.image.contiguous()))
         for name, ours, batched, alone in zip(("logits", "value"), expected, *outputs[:2], strict=True):
-            errors = _relative_errors(ours.cpu(), torch.from_numpy(batched))
-            same_alone = name == "logits" or np.allclose(alone, batched[:1], atol=_TOLERANCE * abs(batched).max())
-            if (errors > _TOLERANCE).float().mean() > _ROWS_THAT_MAY_DIFFER or not same_alone:
+            least = _SMALL_VALUE * float(self._policy.reward_scale) if name == "value" else 0.0
+            allowed = _TOLERANCE * max(float(ours.abs().max()), least)
+            errors = (ours.cpu() - torch.from_numpy(batched)).reshape(len(ours), -1).abs().amax(1)
+            same_alone = name == "logits" or np.allclose(alone, batched[:1], atol=allowed)
+            if (errors > allowed).float().mean() > _ROWS_THAT_MAY_DIFFER or not same_alone:
                 raise PlayfieldError(
                     f"the policy file's {name} would not be the network's. It is traced once, so in eval mode it must "
                     "not branch on its input, draw random numbers, mix rows or keep state outside its state_dict"
