@@ -13,13 +13,17 @@ from playfield_policy_server.convert.foreign_files import read_foreign
 from playfield_policy_server.convert.settings import Convention
 
 # A game's other defaults are how we would choose to see it. A foreign policy has been trained already.
-_DEFAULTS_THAT_APPLY = ("action_repeat", "noop_max", "channels")
+_DEFAULTS_THAT_APPLY = ("action_repeat", "noop_max", "channels", "screen")
 
 
 def _game(named: NamedGame, values: Mapping[str, Any]) -> GameSpec:
     defaults = {name: value for name, value in named.defaults.items() if name in _DEFAULTS_THAT_APPLY}
     settings = {**defaults, **named.implied, **values}
-    game = game_spec(named.name, build(GameSettings, settings))
+    game = game_spec(named.name, build(GameSettings, settings)) if settings.get("screen", True) else None
+    if not game or game.features or game.branches:
+        raise InvalidArgument(
+            f"only a policy from images to one action can be imported, which does not fit {named.name}"
+        )
     # The usual Atari wrappers press FIRE after each lost life, so a policy trained with them never learns to.
     if game.is_atari and game.fire_action is not None and load_rom(game.name).lives():
         return game_spec(named.name, build(GameSettings, {"fire_after_life": True, **settings}))
@@ -37,7 +41,7 @@ def _wrap(data: bytes, named: NamedGame, values: Mapping[str, Any]) -> tuple[Gam
 
 
 def import_policy(values: Mapping[str, Any]) -> None:
-    named = resolve_game(values["game"])
+    named = resolve_game(values["game"], env_args=values.get("env_args", ()))
     try:
         foreign = read_foreign(values["path"])
         if values["out"].resolve() in {file.resolve() for file in foreign.weight_files}:

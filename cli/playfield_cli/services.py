@@ -1,7 +1,9 @@
 """The commands that run one service. Each imports only its own, which keeps start-up short and torch out."""
 
 import asyncio
+import atexit
 import contextlib
+import gc
 import math
 import os
 import signal
@@ -60,6 +62,9 @@ def _follow_rank_0(values: Mapping[str, Any]) -> int:
 def trainer(values: Mapping[str, Any]) -> int:
     require_extra("train", "training")
     keep_freed_memory(1024)
+    # torch makes a million objects that last. Looking through them costs a fifth of its import, and a second at exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     several = int(os.getenv("WORLD_SIZE", "1")) > 1
     if several and int(os.getenv("RANK", "0")):
         return _follow_rank_0(values)

@@ -198,6 +198,8 @@ class GameSpec(GameSettings):
             )
         if len(self.actions) > MOST_ACTIONS or math.prod(self.choices) > MOST_COMBINATIONS:
             raise InvalidArgument(f"a game can have up to {MOST_ACTIONS:,} actions, in up to 2^62 combinations")
+        if not self.screen and self.stack > 1:
+            raise InvalidArgument("this game has no screen, and features are not stacked; leave out --stack")
         if not self.inputs:
             raise InvalidArgument("a game with no screen needs --features")
         if not all(-1 <= action.ale_code < ALE_ACTIONS for action in self.actions):

@@ -91,8 +91,6 @@ def _gym_spec(name: str, settings: GameSettings) -> GameSpec:
         screens, actions = env.reader.screens, tuple(map(Action, env.actions.names(env.env)))
     if screens and not settings.screen:
         raise InvalidArgument("screen is not used by a Gymnasium env; leave it out")
-    if not screens and settings.stack > 1:
-        raise InvalidArgument(f"{env.id} has no screen, and features are not stacked; leave out --stack")
     planes = kept_planes(env.id, screens.shape, settings) if screens else 0
     settings = replace(settings, screen=bool(screens), features=env.reader.features)
     return GameSpec.of(name, actions, settings, planes, env.actions.branches)

@@ -68,7 +68,7 @@ def make_env(name: str, arguments: Mapping[str, Any]) -> gymnasium.Env[Any, Any]
         env = gymnasium.make(registered, disable_env_checker=True, **arguments)
     except FAILURES as error:
         if _made_before.get(env_id) is registered:
-            raise NoSecondInstance(f"cannot make another {env_id}: {describe(error)}") from error
+            raise NoSecondInstance(f"cannot make another {env_id} in this process: {describe(error)}") from error
         raise EnvFailed(f"cannot make {env_id}: {describe(error)}") from error
     _made_before[env_id] = registered
     moved()

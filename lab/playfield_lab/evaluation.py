@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import dataclasses
-import logging
 import math
 import secrets
 import statistics
@@ -17,17 +16,16 @@ import uvloop
 
 from playfield.client.asynchronous import AsyncPolicyClient
 from playfield.errors import InvalidArgument, NotFound
-from playfield.rpc.security import ClientSecurity, ServerSecurity, Service
+from playfield.rpc.security import ClientSecurity
 from playfield.signature import noise
 from playfield.spec import GameSpec, PolicySpec
 from playfield_env_client.evaluation import Game, PolicyChanged, evaluation_game, play_games
 from playfield_env_client.scores import HUMAN_MAX_FRAMES, human_normalized, mean_interval
 from playfield_env_client.settings import EvalSettings
 from playfield_lab.launch.parcel import FUNCTION_PREFIX, MakeEnv, registered
+from playfield_lab.private_server import private_server
 from playfield_lab.settings import WhichPolicy
 from playfield_lab.trust import import_if_trusted
-from playfield_policy_server.server import PolicyServer
-from playfield_policy_server.settings import ServeSettings
 
 T = TypeVar("T")
 
@@ -105,15 +103,10 @@ def wait_for(work: Coroutine[Any, Any, T]) -> T:
 @contextlib.asynccontextmanager
 async def serving(path: Path, **options: Any) -> AsyncIterator[AsyncPolicyClient]:
     """A private server of the policy as it is now, even if a trainer is still writing newer ones there."""
-    secret = secrets.token_urlsafe()
-
-    class Private(ServerSecurity):
-        def token(self, service: Service) -> str | None:
-            return secret if service == "policy" else None
-
-    logging.getLogger("playfield_policy_server").setLevel(logging.WARNING)
-    server = PolicyServer(path, ServeSettings(listen="127.0.0.1:0", poll_seconds=1e9), Private(), ClientSecurity())
-    async with server.running(), AsyncPolicyClient(str(server.address), token=secret, **options) as client:
+    async with (
+        private_server(path, poll_seconds=1e9) as (address, token),
+        AsyncPolicyClient(address, token=token, **options) as client,
+    ):
         yield client
 
 

@@ -108,7 +108,9 @@ def checked_state(features: Any, legal: Any, count: int, game: GameSpec) -> Stat
         return NO_STATE
     if len(features) != count * game.features:
         expected = f"{game.features} for each of {count} observations" if count != 1 else game.features
-        raise InvalidArgument(f"features: expected {expected if game.features else 'none'}, got {len(features)}")
+        if not game.features:
+            expected = "none, since the policy was trained without --features"
+        raise InvalidArgument(f"features: expected {expected}, got {len(features)}")
     if len(legal) not in (0, count * len(game.actions)):
         raise InvalidArgument(
             f"legal: expected none or {count * len(game.actions)}, one for each action of each observation, "

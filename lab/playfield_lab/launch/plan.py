@@ -104,8 +104,6 @@ def _new(given: Values, game: NamedGame, env_clients: int) -> Config:
     given = with_origin(given)
     if game.env_args != given.get("env_args", ()) and ":" in game.name:
         game = registered_game(game.name, given.get("env_args", ()))
-    if not given.get("screen", True):
-        game = game._replace(defaults=game.defaults | {"stack": 1})
     alone = new_config(given, game.defaults)
     if env_clients == 1:
         return alone

@@ -2,8 +2,6 @@
 
 import contextlib
 import functools
-import logging
-import secrets
 import tempfile
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
@@ -11,11 +9,9 @@ from typing import NamedTuple
 
 from playfield.client.asynchronous import AsyncPolicyClient, ServedPolicy
 from playfield.errors import InvalidArgument, NotFound, PlayfieldError, Unavailable, suggestion
-from playfield.rpc.security import ClientSecurity, ServerSecurity, Service
 from playfield.spec import PolicySpec
+from playfield_lab.private_server import private_server
 from playfield_lab.watch.subject import Subject
-from playfield_policy_server.server import PolicyServer
-from playfield_policy_server.settings import ServeSettings
 from playfield_trainer.run.stored import KEPT, POLICY
 
 _CHECKPOINTED = "checkpointed"
@@ -133,15 +129,4 @@ async def _serve_run(run: Path, stack: contextlib.AsyncExitStack) -> tuple[str, 
 
 
 async def _serve(path: Path, stack: contextlib.AsyncExitStack) -> tuple[str, str]:
-    """The address and the token of a server that nobody else can call."""
-    secret = secrets.token_urlsafe()
-
-    class Private(ServerSecurity):
-        def token(self, service: Service) -> str | None:
-            return secret if service == "policy" else None
-
-    logging.getLogger("playfield_policy_server").setLevel(logging.WARNING)
-    settings = ServeSettings(listen="127.0.0.1:0", poll_seconds=1.0, threads=1)
-    server = PolicyServer(path, settings, Private(), ClientSecurity())
-    await stack.enter_async_context(server.running())
-    return str(server.address), secret
+    return await stack.enter_async_context(private_server(path, poll_seconds=1.0, threads=1))
