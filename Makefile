@@ -3,18 +3,22 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 STUBS ?= common
 
-.PHONY: train test quick lint bench protos docs constraints
+.PHONY: train test soak quick lint bench protos docs constraints
 
 train: $(VENV)/.train
 	$(BIN)/playfield train pong --target-score 18
 	$(BIN)/playfield eval runs/pong-ppo-0 --video runs/pong-ppo-0/pong.mp4
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile -m 'not soak'
+
+# The longest tests, which `make test` leaves out.
+soak: $(VENV)/.dev
+	$(BIN)/pytest -n 2 -m soak
 
 # The tests that take a few seconds in all.
 quick: $(VENV)/.dev
-	$(BIN)/pytest -m 'not slow'
+	$(BIN)/pytest -m 'not slow and not soak'
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

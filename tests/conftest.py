@@ -1,5 +1,6 @@
 import logging
 import os
+import signal
 import tempfile
 
 import pytest
@@ -9,7 +10,12 @@ from tests.support.processes import Processes
 
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 for service in ("POLICY", "TRAINER"):
-    os.environ.pop(f"PLAYFIELD_{service}_TOKEN", None)
+    os.environ.pop(
+        f"PLAYFIELD_{service}_TOKEN", None
+    )  # Run in the background or under nohup, the processes that tests signal would inherit a deaf ear.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
 # Training remembers the modules of its games there.
 _state = tempfile.TemporaryDirectory()
 os.environ["XDG_STATE_HOME"] = _state.name

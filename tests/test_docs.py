@@ -6,7 +6,7 @@ import tarfile
 import pytest
 
 from playfield_cli.arguments import parse_command_line
-from tests.support.processes import ROOT, run
+from tests.support.processes import ROOT, run, soak
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -30,7 +30,7 @@ def test_every_link_leads_somewhere():
             assert (page.parent / target).exists(), f"{page.name}: {target}"
 
 
-@pytest.mark.parametrize("study", ["ablation", "scoreboard"])
+@pytest.mark.parametrize("study", ["scoreboard", *soak("ablation")])
 def test_a_published_study_opens_and_gives_its_published_scores(study, tmp_path):
     results = ROOT / "studies" / "results"
     with tarfile.open(results / f"{study}.tar.xz") as archive:

@@ -43,6 +43,7 @@ def test_the_example_wins_with_no_playfield_code():
     assert int(subprocess.check_output([sys.executable, "-c", PLAIN, PONG])) > 0
 
 
+@pytest.mark.soak
 def test_the_example_scores_18_without_sticky_actions():
     report = evaluate(PONG, "--sticky=0", "--games=8")
     assert report["policy"]["sticky"] == 0.25
@@ -145,6 +146,7 @@ def test_ctrl_c_during_an_import_is_quiet(playfield, library):
     assert (process.wait(), process.output) == (130, "")
 
 
+@pytest.mark.soak
 def test_int8_plays_like_the_original_whatever_its_batch_mates(tmp_path):
     output = run("export", PONG, "--int8", "--games=4", "--out", tmp_path / "small.onnx").stdout
     assert "same greedy action on" in output
@@ -160,7 +162,7 @@ def test_a_clearly_worse_int8_policy_is_not_written(tmp_path, monkeypatch, capsy
     from playfield_cli import main
     from playfield_lab import int8
 
-    monkeypatch.setattr(int8, "quantize", lambda data, observations: always(0, load_model(data).spec.game))
+    monkeypatch.setattr(int8, "quantize", lambda data, *seen: always(0, load_model(data).spec.game))
     assert main.run(["export", str(PONG), "--int8", "--games=4", "--out", str(tmp_path / "small.onnx")]) == 2
     assert "clearly worse" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())

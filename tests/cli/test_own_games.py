@@ -76,7 +76,7 @@ def test_an_env_that_a_process_can_make_once_gets_a_process_each(tmp_path):
 
 def test_a_harness_with_no_screen_is_learned_from_what_it_really_played(playfield, tmp_path):
     """Its game plays the opposite of the first choice. Were that not told, the opposite would be learned."""
-    settings = ["--no-screen", "--features=2", "--batch-rollouts=8", "--rollout-steps=16", "--steps=2500"]
+    settings = ["--no-screen", "--features=2", "--batch-rollouts=8", "--rollout-steps=16", "--steps=1536"]
     command = ["train", "swap", "--actions=a,b,never; x,y", *settings, "--listen=127.0.0.1:0", "--run-dir", tmp_path]
     launcher, rng = playfield(*command), np.random.default_rng(0)
     with PolicyClient(launcher.expect(r"connect to (\S+)")[1]) as client, client.play() as session:

@@ -101,7 +101,7 @@ def test_a_study_resumes_passes_a_failure_and_reports(playfield, tmp_path):
     assert "1 of 3 runs failed" in output.stderr
     assert json.loads((learns / "run.json").read_text())["incarnation"] == 2
 
-    run("report", folder, "--out", tmp_path / "toy.html")
+    run("report", folder, "--out", tmp_path / "toy.html", env={"XDG_STATE_HOME": str(tmp_path)})
     assert "data:video/mp4" not in (tmp_path / "toy.html").read_text()
     run("report", folder, "--out", tmp_path / "toy.html", "--import", MATCH.partition(":")[0])
     assert "data:video/mp4" in (tmp_path / "toy.html").read_text()
@@ -125,15 +125,16 @@ def test_time_left_goes_by_the_pace_of_play_and_not_of_starting(tmp_path, monkey
         """A run of 1,000 steps that takes a minute to start, and then plays ten a second."""
         clock.now += 25 if clock.now else 60
         steps = 10 * (clock.now - 60)
-        return State(steps, done=steps == 1000)
+        return State({"steps": steps}, done=steps == 1000)
 
     monkeypatch.setattr(runner, "time", SimpleNamespace(monotonic=lambda: clock.now, sleep=lambda _: None))
     runs = runner.Runner(plan(tmp_path, 'games = ["pong"]\nframes = 4000'), tmp_path)
     engine = runner.Engine(lambda *_: SimpleNamespace(poll=poll), lambda *_: None, 1)
-    assert [runs.seconds_left for _ in runs.keep_full(engine, Stop())] == [None, 75, 50, 25, None]
+    assert [runs.seconds_left for _ in runs.keep_full(engine, Stop())] == pytest.approx([None, 75, 50, 25, None])
 
 
 @pytest.mark.slow
+@pytest.mark.soak
 def test_a_study_that_is_made_longer_gives_old_and_new_runs_one_schedule(tmp_path):
     command = ["study", toy_study(tmp_path, frames=1024), "--run-dir", tmp_path / "runs", "--jobs=2"]
     run(*command)

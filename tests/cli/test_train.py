@@ -14,7 +14,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from playfield_trainer.run.checkpoints import load_checkpoint
-from tests.support.processes import PLAYFIELD, ROOT, TOY, alive, flags, refusal, rows, run, summary, wait_for
+from tests.support.processes import PLAYFIELD, ROOT, TOY, alive, flags, refusal, rows, run, soak, summary, wait_for
 from tests.support.toys import QUICK, SMALL
 
 pytestmark = pytest.mark.slow
@@ -36,7 +36,7 @@ def copy(finished, tmp_path):
     return shutil.copytree(finished, tmp_path / "copy")
 
 
-@pytest.mark.parametrize("algo", ["ppo", "ppo --rnd", "a2c", "a3c", "pg", "dqn"])
+@pytest.mark.parametrize("algo", ["ppo", "dqn", *soak("ppo --rnd", "a2c", "a3c", "pg")])
 def test_every_algorithm_learns_exports_and_evaluates(algo, tmp_path):
     run(
         "train",
@@ -149,10 +149,10 @@ def test_a_run_that_reached_its_target_stays_finished_until_it_is_made_longer(tm
 
 
 def test_dqn_learns_in_a_short_run_and_keeps_its_replay_over_a_resume(tmp_path):
-    command = ["train", *TOY, "--algo=dqn", "--run-dir", tmp_path]
-    assert "learning starts at 1,024 steps of replay" in run(*command, "--steps=2048").stdout
-    assert "learning starts at 1,536 steps of replay" in run(*command, "--steps=3072").stdout
-    assert ["loss" in row for row in rows(tmp_path / "metrics.jsonl")] == [True] * 3
+    command = ["train", *TOY, "--algo=dqn", "--replay-start=10000", "--run-dir", tmp_path]
+    assert "learning starts at 1,280 steps" in run(*command, "--steps=2048").stdout
+    assert "learning starts at 2,304 steps" in run(*command, "--steps=3072").stdout
+    assert ["loss" in row for row in rows(tmp_path / "metrics.jsonl")] == [False, True, True]
 
 
 def test_weights_that_a_server_would_refuse_stop_the_run_and_are_never_stored(tmp_path):

@@ -52,6 +52,7 @@ def test_a_trainer_that_is_killed_at_each_last_write_still_finishes_whole(orders
     assert is_whole(tmp_path / "run")
 
 
+@pytest.mark.soak
 def test_a_disk_that_fills_at_each_last_write_is_told_and_the_run_resumes(orders, train, tmp_path):
     for name in LAST_WRITES:
         (orders / f"fill {name}").touch()

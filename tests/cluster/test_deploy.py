@@ -57,6 +57,7 @@ class Deployment:
         return self._hosts.start("env", sys.executable, "-c", fetch).wait() == 0
 
 
+@pytest.mark.soak
 def test_the_compose_command_lines_train(playfield, tmp_path):
     deployment = Deployment(playfield, tmp_path, compose, ".")
     running = {name: deployment.start(name) for name in deployment.services}
@@ -70,6 +71,7 @@ def test_the_compose_command_lines_train(playfield, tmp_path):
     assert "checkpointed" in running["trainer"].output
 
 
+@pytest.mark.soak
 def test_the_kubernetes_command_lines_train_and_a_later_replica_still_serves(playfield, tmp_path):
     deployment = Deployment(playfield, tmp_path, kubernetes, "kubernetes")
     trainer, policy, env = deployment.start("trainer", "--steps=1024"), *map(deployment.start, ("policy", "env"))

@@ -12,7 +12,7 @@ import pytest
 
 from playfield_trainer.run.checkpoints import load_checkpoint
 from tests.support.hosts import Hosts
-from tests.support.processes import PLAYFIELD, TOY, free_address, refusal, summary, wait_for
+from tests.support.processes import PLAYFIELD, TOY, free_address, refusal, soak, summary, wait_for
 from tests.support.toys import toy_study
 
 BIN = Path(sys.executable).parent
@@ -46,7 +46,7 @@ if team.in_team():
 TORCHRUN = [BIN / "torchrun", "--nproc-per-node=2", "--master-addr=127.0.0.1", "--no-python"]
 
 
-@pytest.mark.parametrize("algo", ["ppo", "dqn"])
+@pytest.mark.parametrize("algo", ["ppo", *soak("dqn")])
 def test_ranks_on_two_hosts_give_the_update_of_one(playfield, tmp_path, algo):
     hosts = Hosts(playfield, "first", "second")
     team = {"WORLD_SIZE": "2", "MASTER_ADDR": hosts.addresses["first"], "MASTER_PORT": "29500"}
@@ -79,6 +79,7 @@ def test_a_team_with_no_meeting_place_is_refused(tmp_path):
     assert "also needs MASTER_ADDR, MASTER_PORT" in refusal("trainer", *TOY, "--run-dir", tmp_path, env=team)
 
 
+@pytest.mark.soak
 def test_a_trainer_under_torchrun(playfield, tmp_path):
     hosts = Hosts(playfield, "host")
     command = [*TORCHRUN, PLAYFIELD, "trainer", *TOY, "--target-score=7", "--run-dir", tmp_path]
@@ -95,6 +96,7 @@ def test_a_trainer_under_torchrun(playfield, tmp_path):
     assert "already finished" in again.output
 
 
+@pytest.mark.soak
 def test_a_ray_cluster_runs_a_study_and_outlasts_its_worker_node(playfield, tmp_path):
     hosts, scratch = Hosts(playfield, "head", "worker"), tempfile.mkdtemp()
     playfield.callback(shutil.rmtree, scratch, ignore_errors=True)

@@ -20,6 +20,7 @@ def advance(folder, steps=2000):
     wait_for(lambda: summary(folder)["steps"] > goal)
 
 
+@pytest.mark.soak
 def test_training_across_hosts_learns_and_heals(playfield, tmp_path):
     spread = SpreadRun(playfield, tmp_path, *TOY)
     spread.start_client("--import=tests.support.toys", "--processes=1")
@@ -36,6 +37,7 @@ def test_training_across_hosts_learns_and_heals(playfield, tmp_path):
     assert summary(spread.folder)["score"] > 7
 
 
+@pytest.mark.soak
 def test_chaos(playfield, tmp_path):
     training = ["tests.support.toys:Tagged-v0", *TOY[1:], "--steps=30000", "--envs=16"]
     kills, most_lost = train_in_chaos(playfield, tmp_path, training, ["--import=tests.support.toys"], 22, 3000, 1)

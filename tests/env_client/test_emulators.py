@@ -52,6 +52,7 @@ def test_unusable_games_are_explained(typed, complaint):
         game(resolve_game(typed).name)
 
 
+@pytest.mark.soak
 def test_every_rom_starts_and_steps():
     def shape(name):
         assert resolve_game(name.title().replace("_", " ")).name == name

@@ -45,6 +45,7 @@ def test_the_node_game_is_learned_through_play(playfield, tmp_path):
     assert summary(tmp_path)["score"] >= 4.8
 
 
+@pytest.mark.soak
 def test_the_cpp_example_reproduces_the_recording(address, tmp_path):
     needs("grpc_cpp_plugin")
     subprocess.run(["make", "-C", EXAMPLES / "cpp", f"BUILD={tmp_path}"], check=True)

@@ -170,6 +170,7 @@ def test_mistakes_get_a_clear_status_and_harm_no_other_session(server, stub):
             assert bystander.step(asymmetric_screen(1)).repeat == 4
 
 
+@pytest.mark.soak
 def test_abandoned_sessions_cost_nothing(playfield):
     server, rgb = playfield.serve(PONG), np.zeros((210, 160, 3), np.uint8)
 

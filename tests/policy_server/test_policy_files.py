@@ -126,6 +126,7 @@ def test_revisions_pinning_and_rolling_back(playfield, tmp_path):
 
 
 @pytest.mark.parametrize("balancer", [name for name in BALANCERS if name != "traefik"])
+@pytest.mark.soak
 def test_two_hundred_swaps_under_load(playfield, tmp_path, balancer):
     path, pong = tmp_path / "pong.onnx", PONG.read_bytes()
     path.write_bytes(pong)

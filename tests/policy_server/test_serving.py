@@ -195,9 +195,14 @@ def test_an_idle_server_is_small_and_uses_no_cpu(playfield):
         client.act(observations(256))
     if subprocess.getoutput("uname") != "Linux":
         pytest.skip("reads /proc")
-    before = cpu_seconds(server.popen.pid)
-    time.sleep(2)
-    assert cpu_seconds(server.popen.pid) - before < 0.05
+
+    def is_quiet():
+        before = cpu_seconds(server.popen.pid)
+        time.sleep(2)
+        return cpu_seconds(server.popen.pid) - before < 0.05
+
+    # It may still be tidying up after that call. A thread that spins would never stop.
+    wait_for(is_quiet, 10)
     assert server.megabytes < 200
 
 

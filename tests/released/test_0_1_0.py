@@ -12,6 +12,7 @@ import torch
 import playfield
 from playfield.settings import ALWAYS_STORED, FROM_RECIPE, settings_of
 from playfield.spec import GameSettings
+from playfield_env_client.games import resolve_game
 from playfield_lab.launch.plan import plan_run
 from playfield_trainer.config.algorithms import ALGORITHMS
 from playfield_trainer.config.recipes import RECIPES, preset_values
@@ -67,7 +68,7 @@ def test_every_later_setting_says_what_its_absence_means():
 @pytest.mark.parametrize("preset", ["fast", "reference"])
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_todays_presets_state_every_learning_setting(preset, algo):
-    stated = preset_values(RECIPES[-1], preset, algo, rnd=True, atari=True)
+    stated = preset_values(RECIPES[-1], preset, algo, ["rnd"])
     assert {name for name, known in settings_of(*GROUPS).items() if known.default is FROM_RECIPE} - stated.keys() == {
         "algo"
     }
@@ -154,3 +155,8 @@ def test_a_run_that_it_called_finished_too_soon_is_not(tmp_path):
     run = Run(unpack(tmp_path) / "ppo")
     (run.path / "summary.json").write_text(json.dumps(run.summary | {"steps": 5120}))
     assert not run.finished
+
+
+def test_its_recipe_sees_a_gymnasium_env_as_it_did():
+    seen = new_config({"game": MATCH, "recipe": "0.1.0"}, resolve_game(MATCH).defaults).game
+    assert seen == GameSettings(action_repeat=1, noop_max=0)

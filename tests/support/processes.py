@@ -26,6 +26,11 @@ PONG = ROOT / "examples" / "policies" / "pong.onnx"
 PLAYFIELD = str(Path(sys.executable).with_name("playfield"))
 
 
+def soak(*values):
+    """Parameters that only `make soak` runs."""
+    return [pytest.param(value, marks=pytest.mark.soak) for value in values]
+
+
 def flags(settings):
     return [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
 
