@@ -1,8 +1,10 @@
 """An int8 policy that can be trusted: calibrate on the policy's own play, then compare the two on the same games."""
 
+import contextlib
 import logging
 import statistics
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -59,6 +61,18 @@ def _scores(policy: bytes, game: GameSpec, games: int, watch: Watch | None = Non
     return wait_for(play())
 
 
+@contextlib.contextmanager
+def _no_advice() -> Iterator[None]:
+    """onnxruntime's quantiser logs advice on the root logger, which is the calling program's too."""
+    root = logging.getLogger()
+    level = root.level
+    root.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        root.setLevel(level)
+
+
 def checked_int8(data: bytes, model: Model, games: int, path: Path) -> tuple[bytes, str]:
     """The int8 file, and how it compares. A harness's game cannot be played, so its run at `path` gives the screens."""
     game, before = model.spec.game, None
@@ -69,10 +83,9 @@ def checked_int8(data: bytes, model: Model, games: int, path: Path) -> tuple[byt
         sample = _Reservoir()
         before = _scores(data, game, games, sample.offer)
         observations, state = np.array([seen for seen, _ in sample.kept]), stack_states([one for _, one in sample.kept])
-    # onnxruntime's quantiser logs advice on the root logger.
-    logging.getLogger().setLevel(logging.ERROR)
     even, odd = slice(0, None, 2), slice(1, None, 2)
-    small = quantize(data, observations[even], state.rows(even))
+    with _no_advice():
+        small = quantize(data, observations[even], state.rows(even))
     agreed = agreement(model, load_model(small), observations[odd], state.rows(odd))
     findings = (
         f"same greedy action on {agreed.greedy:.1%} of held-out observations, {agreed.overlap:.1%} of probability "

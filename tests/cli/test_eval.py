@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import logging
 import os
 import signal
 import subprocess
@@ -166,6 +167,7 @@ def test_a_clearly_worse_int8_policy_is_not_written(tmp_path, monkeypatch, capsy
     assert main.run(["export", str(PONG), "--int8", "--games=4", "--out", str(tmp_path / "small.onnx")]) == 2
     assert "clearly worse" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+    assert logging.getLogger().isEnabledFor(logging.WARNING)
     assert clearly_worse([20, 21, 19, 20], [10, 12, 15, 9])
     assert not clearly_worse([20, 5, 19, 20], [5, 21, 19, 10])
     assert not clearly_worse([100] * 4, [99] * 4)

@@ -15,7 +15,7 @@ def test_every_call_that_fails_is_counted(rate, monkeypatch):
     monkeypatch.setattr(gc, "freeze", lambda: None)
     turns = itertools.count()
 
-    async def act(observations):
+    async def act(observations, **_):
         await asyncio.sleep(0.001)
         if 0 < (turn := next(turns)) <= 6:
             raise NotFound("gone") if turn % 2 else Unavailable("busy")
