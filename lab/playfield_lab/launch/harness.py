@@ -19,7 +19,6 @@ from playfield_trainer.run.stored import Run
 
 ADDRESS_VARIABLE = "PLAYFIELD_ADDRESS"
 _TETHER = "playfield_lab.launch.tether"
-_TETHER = "playfield_lab.launch.tether"
 _PARTING_SECONDS = 2.0
 
 

@@ -21,7 +21,7 @@ export class PlayfieldError extends Error {
 }
 
 export class Session {
-  /** True once the run that this session trained is over. Play goes on. */
+  /** True once the training run is over. Play goes on. */
   trainingFinished = false;
 
   #url; #protocols; #timeout; #onStatus; #background; #fields;
