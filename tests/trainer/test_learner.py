@@ -138,10 +138,10 @@ def test_other_algorithms_learn_a_game_of_branches_masks_and_features(given):
 
 
 def test_an_illegal_actions_value_is_never_bootstrapped_from():
-    spec = game_spec("coin", GameSettings(screen=False, features=1, stack=1), "allowed,forbidden")
+    spec = game_spec("coin", GameSettings(screen=False, features=1, stack=1), "allowed,forbidden,banned")
     for given in ({"target_network": False}, {"target_network": True}):
-        given |= {"algo": "dqn", "replay_start": 0, "replay_ratio": 8, "rollout_steps": 8, "dueling": False}
-        state, losses = State(np.ones(1, np.float32), np.array([True, False])), []
+        given |= {"algo": "dqn", "replay_start": 0, "replay_ratio": 8, "rollout_steps": 8}
+        state, losses = State(np.ones(1, np.float32), np.array([True, False, False])), []
         builder = RolloutBuilder(blank := np.zeros((1, 0, 0), np.uint8), state)
         for _ in range(8):
             builder.add(Step(0, 0, 0.0, 0.0, 1.0, False, False, False), blank[0], blank, state=state)
@@ -150,6 +150,17 @@ def test_an_illegal_actions_value_is_never_bootstrapped_from():
             learner = Learner(spec, new_config(given))
             for name, tensor in learner.agent.tensors().items():
                 if name.endswith("action_head.bias"):
-                    tensor.data[-1] = lure
+                    tensor.data[1:] = torch.tensor([lure, -lure])
             losses.append(learner.update([rollout], 0)["loss"])
-        assert losses[0] == losses[1]
+        assert losses[0] == pytest.approx(losses[1], rel=1e-4)
+
+
+@pytest.mark.parametrize(("epochs", "updates"), [(1, 60), (4, 15)])
+def test_the_first_layer_learns_in_its_share_of_the_gradient_steps(epochs, updates):
+    spec = game(**SMALL)
+    learner = Learner(spec, new_config({"algo": "ppo", "epochs": epochs, "first_layer_every": 4}))
+    for update in range(updates):
+        learner.update(noise_rollouts(spec, 1, 2), 2 * update)
+    first, second = (learner.arrays()[f"optimizer.count.objective.network.torso.{layer}.weight"] for layer in (0, 2))
+    assert second == 60
+    assert first == pytest.approx(15, abs=0 if epochs == 4 else 8)

@@ -202,8 +202,8 @@ def test_q_lambda(gap):
     worth = np.sign(middles) * ((abs(middles) + 1) ** 2 - 1)
 
     def histograms(advantages, values):
-        advantages = advantages.reshape(STEPS, -1, 71)
-        weights = np.exp(advantages - advantages.mean(1, keepdims=True) + values[:, None])
+        tilts = 6 * (advantages - advantages.mean(1, keepdims=True))
+        weights = np.exp(tilts[..., None] * middles + values[:, None] - 3 * abs(middles))
         return weights / weights.sum(2, keepdims=True)
 
     entropies = []
@@ -216,6 +216,7 @@ def test_q_lambda(gap):
             total = np.sign(rollout.rewards[step]) + discount(rollout, step) * ahead
             q, action = chances[step] @ worth, rollout.actions[step]
             target = total - gap * (q.max() - q[action])
+            target = np.clip(target, worth[0], worth[-1])
             centre = np.sign(target) * (math.sqrt(abs(target) + 1) - 1)
             mass = np.diff(scipy.stats.norm.cdf(edges, centre, 0.75 * (edges[1] - edges[0])))
             entropies.append((-(mass / mass.sum()) @ np.log(chances[step, action]), total))

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from playfield_trainer.algorithms.batch import Batcher, side_by_side
+from playfield_trainer.algorithms.priorities import Priorities
 from playfield_trainer.algorithms.replay import Replay
 from playfield_trainer.config.resolve import new_config
 from playfield_trainer.run.checkpoints import ReplayFiles
@@ -86,3 +87,17 @@ def test_its_files_hold_what_a_checkpoint_had_and_no_more(tmp_path, caplog):
     assert "is corrupt" in caplog.text
     assert held(resumed(5)[0]) == [4, 5]
     assert len(list(tmp_path.glob("replay/*"))) == 1
+
+
+def test_a_rollout_is_drawn_by_its_error_and_its_youth_and_keeps_its_error_as_it_ages():
+    replay = Replay(4 * STEPS, SPEC, STEPS, BATCHER)
+    priorities, error_of = Priorities(replay), [9, 9, 0.5, 3, 0.25, 1]
+    for number, error in enumerate(error_of):
+        replay.add(numbered_batch(number))
+        priorities.grow_older(1)
+        priorities.note(np.array([0]), torch.full((STEPS, 1, 1), -float(error)))
+    ages = priorities.draw(20_002, 2, np.random.default_rng(0))
+    assert (replay.of_ages(np.arange(4)).actions[0] // STEPS).tolist() == [5, 4, 3, 2]
+    assert ages[:2].tolist() == [0, 1]
+    weights = np.array([4 * 1, 3 * 0.25, 2 * 3, 1 * 0.5])
+    np.testing.assert_allclose(np.bincount(ages[2:]) / 20_000, weights / weights.sum(), atol=0.01)

@@ -33,11 +33,8 @@ class EpsilonGreedy(nn.Module):
         self.other_and_best.copy_(torch.stack([other, 1 - epsilon + other]).log())
         self.log_epsilon.fill_(epsilon).log_()
 
-    def dueling(self, outputs: Tensor, values: Tensor) -> Tensor:
-        return self.branches.centred(outputs) + values if self.settings.dueling else outputs
-
     def q_values(self, outputs: Tensor, values: Tensor) -> Tensor:
-        return self.dueling(outputs, values)
+        return outputs
 
     def forward(self, outputs: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         q = self.q_values(outputs, values)

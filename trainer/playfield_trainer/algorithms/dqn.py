@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from playfield_trainer.algorithms.action_values import EpsilonGreedy, WarmUp
 from playfield_trainer.algorithms.batch import Batch
@@ -21,14 +21,19 @@ def either(setup: Setup) -> nn.Module:
     return Dqn(setup) if setup.config[DqnSettings].target_network else QLambda(setup)
 
 
+class _Dueling(EpsilonGreedy):
+    def q_values(self, outputs: Tensor, values: Tensor) -> Tensor:
+        return self.branches.centred(outputs) + values
+
+
 class Dqn(nn.Module):
     def __init__(self, setup: Setup) -> None:
         super().__init__()
         self.settings, self.targets = setup.config[DqnSettings], setup.config[TargetSettings]
         self.network = setup.network()
-        self.network.value_head.requires_grad_(self.settings.dueling)
+        self.network.value_head.requires_grad_(self.targets.dueling)
         self.target = copy.deepcopy(self.network).requires_grad_(False)
-        self.head = EpsilonGreedy(self.settings, self.network.branches)
+        self.head = (_Dueling if self.targets.dueling else EpsilonGreedy)(self.settings, self.network.branches)
         self.replay = setup.replay(self.settings.replay_capacity)
         self._warm_up = WarmUp(self.settings, self.replay)
 

@@ -46,9 +46,9 @@ class Setup:
         self.made_replay: Replay | None = None
         self._origin = origin
 
-    def network(self, values: int = 1, per_action: int = 1) -> Network:
+    def network(self, values: int = 1) -> Network:
         """A new network with the run's encoder, and with the weights of any `init_from`."""
-        network = Network(self.game, self.config.learn, self.dtype, values, per_action)
+        network = Network(self.game, self.config.learn, self.dtype, values)
         if self._origin:
             heads = not why_not_heads(self._origin, self.game, self.config.run.algo, network)
             transfer(network, self._origin, self.game, heads=heads)

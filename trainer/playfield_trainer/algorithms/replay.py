@@ -45,9 +45,14 @@ class Replay:
         """How many rollouts it can hold."""
         return self._slots
 
+    @property
+    def rollouts(self) -> int:
+        """How many it holds."""
+        return min(self._added, self._slots)
+
     def __len__(self) -> int:
         """In steps."""
-        return min(self._added, self._slots) * self._steps
+        return self.rollouts * self._steps
 
     def add(self, batch: Batch, rollouts: Sequence[int] | None = None) -> None:
         """Keeps a batch's rollouts, or only those with the given indices. The oldest make room."""
@@ -70,10 +75,13 @@ class Replay:
         self._columns[slot], self._frames[slot] = record, frames
         self._added += 1
 
-    def sample(self, count: int, rng: np.random.Generator, newest: int = 0) -> Batch:
-        """The `newest` whole rollouts, and `count` more, drawn with replacement."""
-        slots = np.concatenate([np.arange(self._added - newest, self._added) % self._slots, self._draw(count, rng)])
-        return self._gather(slots, np.arange(self._steps)[:, None])
+    def sample(self, count: int, rng: np.random.Generator) -> Batch:
+        """`count` whole rollouts, drawn with replacement."""
+        return self.of_ages(self._draw(count, rng))
+
+    def of_ages(self, ages: NDArray[np.int64]) -> Batch:
+        """Whole rollouts. The newest has age 0, and the oldest `rollouts - 1`."""
+        return self._gather((self._added - 1 - ages) % self._slots, np.arange(self._steps)[:, None])
 
     def sample_steps(self, count: int, length: int, rng: np.random.Generator) -> Batch:
         """`count` stretches of `length` steps, from any step on. One is truncated at its rollout's end."""
@@ -83,7 +91,7 @@ class Replay:
     def _draw(self, count: int, rng: np.random.Generator) -> NDArray[np.int64]:
         if not self._added:
             raise InvalidArgument("replay is empty; add a batch before sampling")
-        return rng.integers(min(self._added, self._slots), size=count)
+        return rng.integers(self.rollouts, size=count)
 
     def _gather(self, slots: NDArray[np.int64], times: NDArray[np.int64], *, cut: bool = False) -> Batch:
         records = self._columns[slots, times]

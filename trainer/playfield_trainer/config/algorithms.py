@@ -93,7 +93,6 @@ class DqnSettings:
     target_network: bool = setting(
         FROM_RECIPE, "learn single steps against a frozen copy, instead of whole rollouts by Q(lambda)", absent=True
     )
-    dueling: bool = setting(FROM_RECIPE, "learn action values as a state value plus advantages")
     epsilon_final: float = setting(
         FROM_RECIPE,
         "chance of a random action once the schedule from 1 ends",
@@ -141,6 +140,7 @@ class TargetSettings:
         FROM_RECIPE, "rewards summed before bootstrapping; fewer at a rollout's end", low=1, high=1024
     )
     double_q: bool = setting(FROM_RECIPE, "the online network picks the action that the target network values")
+    dueling: bool = setting(FROM_RECIPE, "learn action values as a state value plus advantages")
 
 
 class Algorithm(NamedTuple):

@@ -128,6 +128,13 @@ class LearnSettings:
     optimizer_epsilon: float = setting(
         FROM_RECIPE, "inside the square root for RMSprop, else outside", low=1e-12, high=1, elsewhere="rms_prop_eps eps"
     )
+    first_layer_every: int = setting(
+        FROM_RECIPE,
+        "gradient steps for each one that also trains a built-in network's first convolution on a picture",
+        low=1,
+        high=1000,
+        absent=1,
+    )
     max_grad_norm: float = setting(FROM_RECIPE, "clip the gradient to this norm; 0 turns clipping off", low=0)
 
 

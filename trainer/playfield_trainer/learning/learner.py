@@ -1,5 +1,6 @@
 """The one learning loop."""
 
+import itertools
 import math
 import random
 from collections import defaultdict
@@ -83,15 +84,20 @@ class Learner:
         self.agent.batcher.done = done
         self.agent.batcher.observe(played)
         batch = self.agent.batcher.batch(played)
-        self.agent.objective.network.inputs.observe(batch.sample_frames(rng))
+        network, every = self.agent.objective.network, self._settings.first_layer_every
+        network.inputs.observe(batch.sample_frames(rng))
 
         history = defaultdict(list)
+        # An update may have fewer gradient steps than `every`, so each begins the count somewhere else.
+        turns = itertools.count(int(rng.integers(every)))
+        network.train_first_layer(next(turns) % every == 0)
         with blaming(self._users_classes, "learning"):
             for terms in self.agent.objective.losses(batch, steps, rng):
                 self._check_terms(terms)
                 norm = self._optimizer.descend(terms["loss"], rate)
                 for name, term in {**terms, "grad_norm": norm}.items():
                     history[name].append(torch.as_tensor(term, dtype=torch.float32).detach().mean())
+                network.train_first_layer(next(turns) % every == 0)
                 watchdog.moved()
 
         figures = {name: torch.stack(terms).mean().item() for name, terms in history.items()}

@@ -84,11 +84,9 @@ class _Mixer(nn.Module):
 
 
 class Network(nn.Module):
-    """A shared encoder under a head with outputs for each action, and a head with one for each kind of value."""
+    """A shared encoder under a head with an output for each action, and a head with one for each kind of value."""
 
-    def __init__(
-        self, game: GameSpec, settings: LearnSettings, dtype: torch.dtype, values: int = 1, per_action: int = 1
-    ) -> None:
+    def __init__(self, game: GameSpec, settings: LearnSettings, dtype: torch.dtype, values: int = 1) -> None:
         super().__init__()
         name, shape = settings.network, input_shape(game, game.stack)
         self.inputs = Inputs(game, settings.whiten, dtype)
@@ -98,8 +96,9 @@ class Network(nn.Module):
         self._channels_last = game.screen and (name in ENCODERS or _takes_channels_last(self.encoder, shape))
         if self._channels_last:
             lay_channels_last(self.encoder)
+        self._has_costly_start = game.screen and not game.is_grid and name in ENCODERS
         self.mixer = _Mixer(features, game.features) if game.screen and game.features else None
-        self.action_head = nn.Linear(features, len(game.actions) * per_action)
+        self.action_head = nn.Linear(features, len(game.actions))
         self.value_head = nn.Linear(features, values)
         orthogonal(self.action_head, 0.01)
         orthogonal(self.value_head, 1.0 if name == "nature" else 0.01)
@@ -112,6 +111,11 @@ class Network(nn.Module):
             "action_head": self.action_head,
             "value_head": self.value_head,
         }
+
+    def train_first_layer(self, wanted: bool) -> None:
+        """The first convolution on a picture has 1% of the weights, and its gradient is a third of a training pass."""
+        if self._has_costly_start:
+            next(self.encoder.children()).requires_grad_(wanted)
 
     def features(self, x: Observed, *, plainly: bool = False) -> Tensor:
         """`plainly` is as a policy file computes them: in one piece, and in one process."""

@@ -4,6 +4,7 @@ import torch
 
 from playfield.errors import InvalidArgument
 from playfield.spec import GameSpec
+from playfield_trainer.algorithms.histograms import BINS
 from playfield_trainer.config.algorithms import algorithm_named
 from playfield_trainer.models.networks import Network
 from playfield_trainer.models.stored import stored_tensors
@@ -20,8 +21,9 @@ def why_not_heads(origin: Origin, game: GameSpec, algo: str, network: Network) -
         return f"it played {origin.spec.game.name}"
     if theirs != algo and algorithm_named(theirs).outputs != algorithm_named(algo).outputs:
         return f"it was trained by {theirs}"
-    if len(origin.weights["network.action_head.weight"]) != network.action_head.out_features:
-        return "its action head is of another kind"
+    value_outputs = len(origin.weights.get("network.value_head.weight", ())), network.value_head.out_features
+    if min(value_outputs) < BINS <= max(value_outputs):
+        return "only one of the two has histograms for values"
     return None
 
 
