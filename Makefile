@@ -7,7 +7,7 @@ STUBS ?= common
 
 train: $(VENV)/.train
 	$(BIN)/playfield train pong --target-score 18
-	$(BIN)/playfield eval runs/pong-ppo-0 --video runs/pong-ppo-0/pong.mp4
+	$(BIN)/playfield eval runs/pong-dqn-0 --video runs/pong-dqn-0/pong.mp4
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 2 --dist loadfile -m 'not soak'

@@ -72,7 +72,8 @@ def page():
             settings_table(own.values()),
         ]
     parts.append(
-        "## Training settings\n\nThe defaults are those of `fast` PPO on Atari. "
+        "## Training settings\n\n"
+        "The defaults are those of `fast` DQN on Atari, or of the first algorithm that reads a setting. "
         "Any other game has the defaults in [Games](games.md), and no `clip_rewards`.\n"
     )
     for group in GROUPS:

@@ -22,7 +22,7 @@ class _Parser(argparse.ArgumentParser):
 @functools.cache
 def _usual_values() -> dict[str, Any]:
     """Those of the default run, and for a setting that it does not read, of the first that does."""
-    variants: list[dict[str, Any]] = [{}, {"optimizer": "adamw"}, {"algo": "ppo", "rnd": True}]
+    variants: list[dict[str, Any]] = [{"game": "pong"}, {"optimizer": "adamw"}, {"algo": "ppo", "rnd": True}]
     variants += [*({"algo": algo} for algo in ALGORITHMS), {"algo": "dqn", "target_network": True}]
     return dict(ChainMap(*(new_config(variant).values() for variant in variants)))
 
@@ -57,7 +57,7 @@ def _parser(name: str, command: Command) -> _Parser:
         usage=" ".join(filter(None, ["%(prog)s", positional.upper(), *required, "[options]"])),
         description=f"{sentence} For example:\n\n  playfield {name} {command.example}\n\nDefaults are in brackets.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
-        epilog="The defaults shown are those of fast PPO on Atari." if command.trains else None,
+        epilog="The defaults shown are those of a run on Atari." if command.trains else None,
         allow_abbrev=False,
         argument_default=argparse.SUPPRESS,
     )

@@ -52,7 +52,7 @@ COMMANDS = {
     ),
     "serve": Command(
         "run a policy server",
-        "runs/pong-ppo-0 --listen 127.0.0.1:50051",
+        "runs/pong-dqn-0 --listen 127.0.0.1:50051",
         "services:serve",
         (ServeSettings, WebSettings, cli.ToTrainer, ServerSecurity, ClientSecurity, Stalls, cli.Logging),
         ("path", "a policy file, a run directory or a directory of policies; or use --trainer"),
@@ -66,14 +66,14 @@ COMMANDS = {
     ),
     "eval": Command(
         "play whole games and report the scores",
-        "runs/pong-ppo-0 --games 10 --video pong.gif",
+        "runs/pong-dqn-0 --games 10 --video pong.gif",
         "evaluating:evaluate",
         (EvalSettings, lab.Video, *_CALLER, Stalls),
         ("path", "a policy file or a run directory; or use --policy"),
     ),
     "watch": Command(
         "open a page on which a policy plays, beside its learning curve",
-        "runs/pong-ppo-0",
+        "runs/pong-dqn-0",
         "watching:watch",
         (WatchSettings, cli.ToPolicy, lab.WhichPolicy, lab.Imports, ServerSecurity, ClientSecurity, Stalls),
         ("path", "a run directory or a policy file; or use --policy"),
@@ -96,7 +96,7 @@ COMMANDS = {
     ),
     "export": Command(
         "write a run's policy to a file",
-        "runs/pong-ppo-0 --int8 --out pong.onnx",
+        "runs/pong-dqn-0 --int8 --out pong.onnx",
         "policy_files:export",
         (cli.Out, lab.Quantizing, lab.Imports, Stalls),
         ("path", "a run directory, or a policy file to quantise"),
@@ -104,7 +104,7 @@ COMMANDS = {
     ),
     "inspect": Command(
         "check a policy file and show what it is",
-        "runs/pong-ppo-0/best.onnx",
+        "runs/pong-dqn-0/best.onnx",
         "policy_files:inspect",
         (cli.Output,),
         ("path", "a policy file or a run directory"),

@@ -32,9 +32,9 @@ log = logging.getLogger(__name__)
 _LARGEST_GROUP = 128
 
 
-def group_sizes(envs: int, batch_rollouts: int) -> list[int]:
-    """At least two groups where possible, of a size that whole batches are made of."""
-    most = min(max(envs // 2, 1), _LARGEST_GROUP)
+def group_sizes(envs: int, batch_rollouts: int, groups: int = 2) -> list[int]:
+    """At least `groups` where possible, of a size that whole batches are made of."""
+    most = min(max(envs // groups, 1), _LARGEST_GROUP)
     size = max(size for size in range(1, most + 1) if batch_rollouts % size == 0)
     return [size] * (envs // size) + [1] * (envs % size)
 
@@ -92,7 +92,7 @@ class _Crew:
     ) -> None:
         self._joined, self._trainer, self._policy = joined, trainer, policy
         self._game = GameSpec.from_proto(joined.game)
-        self._sizes = group_sizes(settings.envs or joined.envs, joined.batch_rollouts)
+        self._sizes = group_sizes(settings.envs or joined.envs, joined.batch_rollouts, settings.groups)
         self._threads = -(-(settings.threads or usable_cores()) // len(self._sizes))
         self._outage = Outage()
         self._permits: dict[int, Version] = {}

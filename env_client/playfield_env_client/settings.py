@@ -11,6 +11,9 @@ class EnvSettings:
 
     envs: int = setting(0, "emulators in all; 0 takes the trainer's advice for each process", low=0, high=4096)
     threads: int = setting(0, "emulator threads; 0 means one for each usable core", low=0, high=1024)
+    groups: int = setting(
+        2, "least groups of emulators in a process; one plays while another waits for its actions", low=1, high=64
+    )
     processes: int = setting(0, "processes to share those among; 0 chooses by the cores", low=0, high=1024)
 
 

@@ -22,7 +22,7 @@ def write_run(path, scores, *, finished=True, **settings):
     """One game ends every 100 steps."""
     path.mkdir(parents=True)
     (path / "run.json").write_text("{}")
-    (path / "config.toml").write_text(new_config({"game": "pong", **settings}).to_toml())
+    (path / "config.toml").write_text(new_config({"game": "pong", "algo": "ppo", **settings}).to_toml())
     games = [{"step": 100 * n, "wall_seconds": n, "score": score} for n, score in enumerate(scores, 1)]
     (path / "episodes.jsonl").write_text("".join(json.dumps(game) + "\n" for game in games))
     ends = {"steps": 100 * len(scores), "wall_seconds": len(scores), "finished": finished}

@@ -6,11 +6,13 @@ import pytest
 from playfield.errors import InvalidArgument
 from playfield_cli.arguments import parse_command_line
 from playfield_cli.commands import COMMANDS
+from playfield_env_client.games import Findings
 from playfield_lab.launch.plan import plan_run
+from playfield_lab.launch.sizing import lay_out
 from playfield_trainer.run.checkpoints import Checkpoint, save_checkpoint
 from playfield_trainer.run.progress import Progress
 from playfield_trainer.run.stored import Run
-from tests.support.processes import refusal, run
+from tests.support.processes import PONG, refusal, run
 
 
 @pytest.fixture(autouse=True)
@@ -18,8 +20,8 @@ def elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def plan(*arguments):
-    return plan_run(parse_command_line(["train", *map(str, arguments)])[1])
+def plan(*arguments, cores=1):
+    return plan_run(parse_command_line(["train", *map(str, arguments)])[1], cores=cores)
 
 
 @pytest.mark.parametrize(
@@ -44,7 +46,7 @@ def plan(*arguments):
         ("pong --algo a2c --clip 0.1", "clip is not used by a2c"),
         ("pong --algo pg --gae-lambda 0.5", "gae_lambda is not used by pg"),
         ("pong --algo dqn --entropy-coef 0", "entropy_coef is not used by dqn"),
-        ("pong --n-step 3", "n_step is not used by ppo"),
+        ("pong --n-step 3 --clip 0.1", "n_step is not used by ppo"),
         ("pong --rnd-coef 1", "rnd_coef is not used without --rnd"),
         ("pong --algo dqn --rnd", "rnd does not apply to dqn"),
         ("pong --algo dqn --replay-capacity 10", "learning would never start"),
@@ -73,12 +75,13 @@ def test_counts_as_people_write_them(count):
     ],
 )
 def test_each_modification_switches_alone(flag):
-    plain, changed = plan("pong").config.values(), plan("pong", flag).config.values()
+    plain, changed = (plan("pong", "--algo=ppo", *flags).config.values() for flags in ([], [flag]))
     assert [name for name in plain if plain[name] != changed[name]] == [flag[2:].partition("=")[0].replace("-", "_")]
 
 
 def test_rnd_changes_no_other_setting():
-    assert plan("pong").config.values().items() - plan("pong", "--rnd").config.values().items() == {("rnd", False)}
+    plain, curious = (plan("pong", flag).config.values() for flag in ("--algo=ppo", "--rnd"))
+    assert plain.items() - curious.items() == {("rnd", False)}
 
 
 def test_a_file_saved_on_windows_and_flags_that_override_it(tmp_path):
@@ -141,9 +144,9 @@ def test_games_are_listed():
     assert re.search(r"(?m)^pong +-20.7 +14.6$", run("games").stdout)
 
 
-def begin(*arguments, steps=0):
+def begin(*arguments, steps=0, cores=1):
     """Stores a run as its trainer would."""
-    config, path = plan(*arguments)
+    config, path = plan(*arguments, cores=cores)
     path.mkdir(parents=True)
     (path / "run.json").write_text("{}")
     (path / "config.toml").write_text(config.to_toml())
@@ -157,12 +160,84 @@ def test_a_setting_that_is_left_out_keeps_its_stored_value():
     assert (resumed.game.sticky, resumed.run.target_score, resumed.learn.gamma) == (0.25, 18, 0.9)
     begin("catch", "--actions=left,right")
     assert plan("catch").config.run.actions == "left,right"
+    harness = begin("breakout", "--actions=left,right")
+    assert plan("breakout").path == harness
+
+
+@pytest.mark.parametrize(
+    ("arguments", "folder"),
+    [
+        ("pong", "pong-dqn-0"),
+        ("ALE/Pong-v5 --learning-rate 1e-3 --n-step 3", "pong-dqn-0"),
+        ("pong --epochs 3", "pong-ppo-0"),
+        ("pong --entropy-coef 0", "pong-ppo-0"),
+        ("pong --rnd", "pong-ppo-rnd-0"),
+        ("pong --preset reference", "pong-ppo-0"),
+        ("pong --recipe 0.1.0", "pong-ppo-0"),
+        ("CartPole-v1", "CartPole-v1-ppo-0"),
+        ("catch --actions left,right", "catch-ppo-0"),
+        (f"pong --init-from {PONG}", "pong-ppo-0"),
+        (f"pong --init-from {PONG} --q-lambda 0.5", "pong-dqn-0"),
+        (f"qbert --init-from {PONG}", "qbert-dqn-0"),
+    ],
+)
+def test_the_default_algorithm_suits_the_game_and_the_settings(arguments, folder):
+    config, path = plan(*arguments.split())
+    assert path.name == folder
+    assert folder.endswith(f"-{config.algorithm}-0")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cores", "scale"),
+    [
+        ("pong", 2, 1),
+        ("pong", 8, 2),
+        ("pong --algo ppo", 64, 4),
+        ("pong --minutes 5", 16, 4),
+        ("pong --batch-scale 16", 2, 16),
+        ("pong --steps 100k", 16, 1),
+        ("pong --cpu-seconds 100", 16, 1),
+        ("pong --preset reference", 16, 1),
+        ("pong --recipe 0.1.0", 16, 1),
+        ("CartPole-v1", 16, 1),
+    ],
+)
+def test_a_new_run_takes_a_batch_that_suits_the_cores(arguments, cores, scale):
+    config = plan(*arguments.split(), cores=cores).config
+    unscaled = plan(*arguments.split(), "--batch-scale=1", cores=cores).config
+    assert (config.batch_steps, config.envs) == (scale * unscaled.batch_steps, scale * unscaled.envs)
+    assert config.learn.learning_rate == pytest.approx(scale**0.5 * unscaled.learn.learning_rate)
+
+
+def test_a_batch_that_is_given_or_stored_stays_on_any_machine():
+    assert plan("pong", "--batch-rollouts=8", cores=16).config == plan("pong", "--batch-rollouts=8").config
+    paths = [begin("pong", cores=16), begin("pong", "--gamma=0.9", cores=16)]
+    moved = [plan("pong", cores=2), plan("pong", "--gamma=0.9", cores=2)]
+    assert [(path, config.learn.batch_rollouts) for config, path in moved] == [(path, 64) for path in paths]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cores", "described"),
+    [
+        ("pong", 2, "2 cores: 16 envs in 1 process, 1 policy server, 1 learner thread"),
+        ("pong", 16, "16 cores: 64 envs in 4 processes, 4 policy servers, 8 learner threads"),
+        ("pong --steps 100k", 64, "64 cores: 16 envs in 2 processes, 2 policy servers, 8 learner threads"),
+        ("pong --preset reference", 16, "16 cores: 8 envs in 1 process, 1 policy server, 16 learner threads"),
+        (
+            "pong --envs 6 --env-processes 3 --threads 5",
+            2,
+            "2 cores: 6 envs in 3 processes, 1 policy server, 5 learner threads",
+        ),
+    ],
+)
+def test_processes_and_threads_suit_the_cores(arguments, cores, described):
+    assert lay_out(plan(*arguments.split(), cores=cores).config, Findings(), cores).describe() == described
 
 
 def test_a_changed_learning_setting_gets_a_folder_of_its_own_and_finds_it_again():
-    changes = [[], ["--gamma=0.9", "--epochs=1"], ["--gamma=0.9"], ["--sticky=0.25"]]
+    changes = [[], ["--gamma=0.9", "--no-anneal"], ["--gamma=0.9"], ["--sticky=0.25"]]
     paths = [begin("pong", *change) for change in changes]
-    assert [path.name for path in paths] == ["pong-ppo-0", "pong-ppo-0-2", "pong-ppo-0-3", "pong-ppo-0-4"]
+    assert [path.name for path in paths] == ["pong-dqn-0", "pong-dqn-0-2", "pong-dqn-0-3", "pong-dqn-0-4"]
     assert [plan("pong", *change, "--steps=2M").path for change in changes] == paths
     assert plan("Pong-v5").path == paths[3]
     with pytest.raises(InvalidArgument, match=r"gamma = 0.99, not 0.9\. To start another"):

@@ -49,6 +49,12 @@ def test_variants_get_equal_frames_and_equal_lag(tmp_path):
     assert (config.run.rnd, config.run.steps) == (True, 200_000)
 
 
+@pytest.mark.parametrize(("change", "algo"), [("gamma = 0.9", "dqn"), ("clip = 0.1", "ppo"), ("rnd = true", "ppo")])
+def test_variants_that_name_no_algorithm_share_one(tmp_path, change, algo):
+    tasks = plan(tmp_path, f'games = ["pong"]\n[variants]\nchanged = {{ {change} }}\na2c = {{ algo = "a2c" }}').tasks
+    assert [task.config.run.algo for task in tasks.values()] == [algo, algo, "a2c"]
+
+
 def test_a_file_as_people_save_it_is_the_clean_one(tmp_path):
     typed = STUDY.replace("1_600_000", "1.6e6").replace('"pong", "breakout"', '"Pong", "BreakoutNoFrameskip-v4"')
     typed = typed.replace("action_repeat", "action-repeat").replace("\n", "\r\n")

@@ -131,6 +131,10 @@ def test_group_sizes(envs, batch, sizes):
     assert group_sizes(envs, batch) == sizes
 
 
+def test_the_number_of_groups_can_be_chosen():
+    assert [group_sizes(16, 16, groups) for groups in (1, 4)] == [[16], [4] * 4]
+
+
 def test_score_statistics():
     assert human_normalized("pong", 14.6) == 1
     assert human_normalized("breakout", 1.7) == 0

@@ -25,7 +25,7 @@ VARIANTS = [
         *((algo, {"rnd": rnd}) for algo in ("ppo", "a2c", "a3c") for rnd in (False, True)),
         ("pg", {}),
         ("dqn", {"replay_start": 0, "replay_capacity": 100, "double_q": preset == "fast"}),
-        ("dqn", {"replay_start": 0, "replay_capacity": 100, "target_network": False}),
+        ("dqn", {"replay_start": 0, "replay_capacity": 100, "replay_batch": 32, "target_network": False}),
     ]
 ]
 

@@ -201,26 +201,37 @@ def test_q_lambda(gap):
     middles = (edges[1:] + edges[:-1]) / 2
     worth = np.sign(middles) * ((abs(middles) + 1) ** 2 - 1)
 
-    def histograms(advantages, values):
-        tilts = 6 * (advantages - advantages.mean(1, keepdims=True))
-        weights = np.exp(tilts[..., None] * middles + values[:, None] - 3 * abs(middles))
+    def histograms(advantages, values, least_share=0):
+        tilts, untilted = 6 * (advantages - advantages.mean(1, keepdims=True)), np.exp(values - 3 * abs(middles))
+        untilted *= untilted >= least_share * untilted.max(1, keepdims=True)
+        weights = np.exp(tilts[..., None] * middles) * untilted[:, None]
         return weights / weights.sum(2, keepdims=True)
+
+    def action_values(advantages, values):
+        return histograms(advantages, values, math.exp(-6)) @ worth
 
     entropies = []
     for rollout in ROLLOUTS:
         now, value, after, value_after = outputs(agent.objective.network, rollout)
-        chances, next_best = histograms(now, value), (histograms(after, value_after) @ worth).max(1)
+        chances, next_best = histograms(now, value), action_values(after, value_after).max(1)
         for step in reversed(range(STEPS)):
             is_edge = step in (STEPS - 1, TRUNCATED_AT)
             ahead = next_best[step] if is_edge else 0.3 * next_best[step] + 0.7 * entropies[-1][1]
             total = np.sign(rollout.rewards[step]) + discount(rollout, step) * ahead
-            q, action = chances[step] @ worth, rollout.actions[step]
+            q, action = action_values(now, value)[step], rollout.actions[step]
             target = total - gap * (q.max() - q[action])
             target = np.clip(target, worth[0], worth[-1])
             centre = np.sign(target) * (math.sqrt(abs(target) + 1) - 1)
             mass = np.diff(scipy.stats.norm.cdf(edges, centre, 0.75 * (edges[1] - edges[0])))
             entropies.append((-(mass / mass.sum()) @ np.log(chances[step, action]), total))
     assert first_terms(agent)["loss"] == pytest.approx(np.mean([entropy for entropy, _ in entropies]), rel=1e-4)
+
+
+def test_a_steep_tilt_cannot_raise_an_action_above_the_values_that_its_state_may_have():
+    head = make(algo="dqn", clip_rewards=True).objective.head
+    near_one = torch.where((head.histogram.worths - 1).abs() < 0.5, 15.0, 0.0)
+    q = head.q_values(torch.tensor([[5.0, 0, 0, 0, 0, -5]]), near_one[None])
+    assert 0.5 < q.min() < 1 < q.max() < 1.5
 
 
 def test_the_discount_rises_by_a_steady_factor_until_half_of_the_run():

@@ -63,6 +63,8 @@ def server_arguments(config: Config, trainer: str, listen: str, threads: int) ->
     ]
 
 
-def env_arguments(config: Config, trainer: str, policies: Sequence[str], threads: int, envs: int = 0) -> list[str]:
-    sizes = [f"--envs={envs or config.envs}", f"--threads={threads}", "--processes=1"]
+def env_arguments(
+    config: Config, trainer: str, policies: Sequence[str], threads: int, envs: int = 0, groups: int = 2
+) -> list[str]:
+    sizes = [f"--envs={envs or config.envs}", f"--threads={threads}", f"--groups={groups}", "--processes=1"]
     return ["env", f"--trainer={trainer}", f"--policy={','.join(policies)}", *sizes, *playing_arguments(config)]

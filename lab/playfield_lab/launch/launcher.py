@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
+from playfield.cores import usable_cores
 from playfield.errors import InvalidArgument
-from playfield.settings import build, settings_of
+from playfield.settings import build
 from playfield.spec import GameSpec
 from playfield.watchdog import Stalls, watchdog, watched
 from playfield_env_client.games import Findings, game_spec, try_game
@@ -21,7 +22,7 @@ from playfield_lab.launch.notes import Notes
 from playfield_lab.launch.parcel import FUNCTION_PREFIX, Parcel, registered
 from playfield_lab.launch.plan import RunPlan, plan_run
 from playfield_lab.launch.settings import Cluster
-from playfield_lab.launch.sizing import share_envs
+from playfield_lab.launch.sizing import lay_out
 from playfield_lab.trust import remember
 from playfield_trainer.config.resolve import Config
 from playfield_trainer.run.directory import InUse, lock_folder, refuse_foreign_files
@@ -57,7 +58,7 @@ def _cluster(values: Mapping[str, Any], parcel: Parcel) -> Cluster:
             raise InvalidArgument(
                 "code is not sent to a Ray cluster; install it on the nodes, and name it as module:Name"
             )
-    elif unused := values.keys() & settings_of(Cluster).keys():
+    elif unused := values.keys() & {"env_clients", "learners"}:
         raise InvalidArgument(f"{min(unused)} is not used without --ray; leave it out")
     return cluster
 
@@ -84,25 +85,28 @@ class Launch:
             stack.enter_context(reusing_envs())
             game, findings = self._plan(values)
         config = self.plan.config
-        self._envs = share_envs(config, findings)
+        self._layout = lay_out(config, findings, usable_cores(), values.get("policy_servers"))
         if not game.name.startswith(FUNCTION_PREFIX):
             remember(game)
         self._notes = Notes()
         self._notes.add(f"{game}\n{config.describe_rewards()}")
         if findings.parts:
             self._notes.add(findings.parts)
-        if len(self._envs) > 1 and not (self._harness or self._cluster.ray):
-            self._notes.add(f"{sum(self._envs)} envs in {len(self._envs)} processes")
+        if not self._cluster.ray:
+            self._notes.add(f"{self._layout.describe()}; batches of {config.batch_steps:,} steps")
         self._notes.add(f"{config.algorithm} ({config.run.preset}), seed {config.run.seed}, in {self.plan.path}")
 
     def _plan(self, values: Mapping[str, Any]) -> tuple[GameSpec, Findings]:
         """Also claims the folder. A launcher that starts at the same moment finds it claimed, and takes the next."""
         claimed: set[Path] = set()
+        env_clients, cores = self._cluster.env_clients, 1 if self._cluster.ray else usable_cores()
         while True:
             with watched("starting the game", slow=True):
                 # No name can tell whether an object is still the one that an earlier run had.
-                self.plan = plan_run(values, self._cluster.env_clients, fresh=bool(self._parcel), claimed=claimed)
+                self.plan = plan_run(values, env_clients, cores=cores, fresh=bool(self._parcel), claimed=claimed)
                 self._harness = plan_harness(values, bool(self.plan.config.run.actions))
+                if self._harness and self._cluster.policy_servers > 1:
+                    raise InvalidArgument("a harness connects to one address, so its run has one policy server")
                 tried = _tried_game(self.plan.config)
             refuse_foreign_files(self.plan.path)
             try:
@@ -116,7 +120,7 @@ class Launch:
 
     def _start(self) -> Services:
         if not self._cluster.ray:
-            return LocalServices(self.plan, self._harness or self._envs, self._parcel, self._started, self._notes)
+            return LocalServices(self.plan, self._layout, self._harness, self._parcel, self._started, self._notes)
         from playfield_lab.launch.ray_services import RayServices
 
         return RayServices(self.plan, self._cluster, self._started, self._notes)

@@ -2,13 +2,11 @@
 
 import contextlib
 import json
-import math
 import os
 import tempfile
 import time
 from collections.abc import Sequence
 
-from playfield.cores import usable_cores
 from playfield.files import replace_file
 from playfield.rpc.ports import HELD_VARIABLE, hold_port
 from playfield.supervisor import CPU_FORMAT, CPU_VARIABLE
@@ -19,6 +17,7 @@ from playfield_lab.launch.harness import Harness, HarnessPlan
 from playfield_lab.launch.notes import Notes
 from playfield_lab.launch.parcel import PARCEL_VARIABLE, Parcel
 from playfield_lab.launch.plan import RunPlan
+from playfield_lab.launch.sizing import Layout
 from playfield_trainer.run.stored import COST, Run
 
 _HARNESS_STOP_SECONDS = 1.0
@@ -50,11 +49,10 @@ class _CpuMeter:
 
 class LocalServices:
     def __init__(
-        self, plan: RunPlan, players: list[int] | HarnessPlan, parcel: Parcel, started: float, notes: Notes
+        self, plan: RunPlan, layout: Layout, harness: HarnessPlan | None, parcel: Parcel, started: float, notes: Notes
     ) -> None:
-        """`players` is the emulators of each env client, unless the game has a harness."""
-        config, cores, run = plan.config, usable_cores(), Run(plan.path)
-        variables = run_variables(started, private=isinstance(players, list))
+        config, run = plan.config, Run(plan.path)
+        variables = run_variables(started, private=not harness)
         self._meter, self._held = _CpuMeter(run), contextlib.ExitStack()
         cpu = self._held.enter_context(self._meter.file).fileno()
 
@@ -65,21 +63,25 @@ class LocalServices:
 
         # Chosen up front, so that the children can start at once and a restarted one is found where it was.
         trainer = self._hold_address()
-        policy = held = self._hold_address()
+        policies = held = [self._hold_address() for _ in range(layout.servers)]
         server_flags: Sequence[str] = ()
         self._harness: Harness | None = None
-        if isinstance(players, HarnessPlan):
-            if players.listen.port:
-                policy, held = str(players.listen), ""
-            self._harness, server_flags = Harness(players.command, policy, run, notes), players.server_flags
+        if harness:
+            if harness.listen.port:
+                policies, held = [str(harness.listen)], [""]
+            self._harness, server_flags = Harness(harness.command, policies[0], run, notes), harness.server_flags
 
         self._trainer = start("trainer", trainer_arguments(plan, trainer), trainer, parcel)
-        serving = [*server_arguments(config, trainer, policy, max(1, cores // 4)), *server_flags]
-        self._server = start("policy server", serving, held, Parcel())
-        self._services = [self._trainer, self._server]
-        for envs in players if isinstance(players, list) else ():
-            arguments = env_arguments(config, trainer, [policy], math.ceil(cores * envs / config.envs), envs)
-            self._services.append(start("env client", arguments, "", Parcel(parcel.games)))
+        self._servers = []
+        for policy, its_held in zip(policies, held, strict=True):
+            serving = [*server_arguments(config, trainer, policy, layout.server_threads), *server_flags]
+            self._servers.append(start("policy server", serving, its_held, Parcel()))
+        self._services = [self._trainer, *self._servers]
+        for index, envs in enumerate(layout.envs):
+            # Clients that each keep to servers of their own never queue behind each other.
+            own = policies[index % layout.servers :: len(layout.envs)]
+            playing = env_arguments(config, trainer, own, layout.env_threads(envs), envs, layout.groups)
+            self._services.append(start("env client", playing, "", Parcel(parcel.games)))
 
     def _hold_address(self) -> str:
         holder, address = hold_port("127.0.0.1")
@@ -94,7 +96,7 @@ class LocalServices:
             return True
         for child in self._services:
             # An env client that exits with 0 was told that the run is finished.
-            if child.status() is not None and (child is self._server or child.status()):
+            if child.status() is not None and (child in self._servers or child.status()):
                 child.restart()
         if self._harness:
             self._harness.supervise()

@@ -15,13 +15,17 @@ from playfield.settings import read_toml, settings_of
 from playfield_env_client.games import NamedGame, registered_game, resolve_game
 from playfield_lab.extras import require_extra
 from playfield_lab.launch.parcel import FUNCTION_PREFIX
+from playfield_lab.launch.sizing import batch_scale
+from playfield_trainer.config.algorithms import ALGORITHMS
 from playfield_trainer.config.recipes import RECIPES, default_algo
 from playfield_trainer.config.resolve import (
     GROUPS,
     Config,
+    chosen_algo,
     is_whole_run_of_0_1,
     new_config,
     overridden,
+    reads_all,
     resumed_config,
 )
 from playfield_trainer.config.settings import MOST_ROLLOUTS
@@ -38,24 +42,34 @@ class RunPlan(NamedTuple):
 
 def _default_path(given: Values) -> Path:
     game = given["game"].rpartition(":")[2].replace("/", "-")
-    algo = given.get("algo") or default_algo(given.get("recipe", RECIPES[-1]))
+    has_origin = "init_from" in given and given["init_from"].exists()
+    algo = chosen_algo(with_origin(given) if has_origin else given)
     rnd = "-rnd" if given.get("rnd") else ""
     return Path("runs", f"{game}-{algo.rpartition(':')[2]}{rnd}-{given.get('seed', 0)}")
 
 
-def _is_harness_run(given: Values, run_dir: Path | None) -> bool:
-    """`actions`, like any setting, may be left out of a resume."""
-    run = Run(run_dir or _default_path(given))
-    return run.begun and bool(run.config.run.actions) and run.config.run.game == given["game"].strip()
+def _earlier_runs(given: Values, run_dir: Path | None) -> list[Config]:
+    """Those that `given` may mean to resume. The game's kind is not known yet, so nor is its default algorithm."""
+    elsewhere = {"algo": default_algo(given.get("recipe", RECIPES[-1])), **given}
+    paths = [run_dir] if run_dir else dict.fromkeys([_default_path(given), _default_path(elsewhere)])
+    return [run.config for run in map(Run, paths) if run.begun and run.config.run.game.endswith(given["game"].strip())]
+
+
+def _with_stored_actions(given: Values, run_dir: Path | None) -> dict[str, Any]:
+    """Like any setting they may be left out of a resume, and only they tell that the game is a harness's."""
+    earlier = _earlier_runs(given, run_dir)
+    if earlier and earlier[0].run.actions and earlier[0].run.game == given["game"].strip():
+        return {"actions": earlier[0].run.actions, **given}
+    return dict(given)
 
 
 def _named_game(given: Values, run_dir: Path | None) -> NamedGame:
     typed, env_args = given["game"], given.get("env_args", ())
-    if "env_args" not in given and (run := Run(run_dir or _default_path(given))).begun:
-        # Like any setting they may be left out of a resume, and the env may need them.
-        env_args = run.config.game.env_args if run.config.run.game.endswith(typed.strip()) else ()
+    if "env_args" not in given and (earlier := _earlier_runs(given, run_dir)):
+        # They too may be left out of a resume, and the env may need them.
+        env_args = earlier[0].game.env_args
     if not typed.startswith(FUNCTION_PREFIX):
-        return resolve_game(typed, outside="actions" in given or _is_harness_run(given, run_dir), env_args=env_args)
+        return resolve_game(typed, outside="actions" in given, env_args=env_args)
     if typed.removeprefix(FUNCTION_PREFIX) not in gymnasium.registry:
         raise InvalidArgument(f"{typed} was made by a Python function; pass that function to playfield.train")
     return registered_game(typed, env_args)
@@ -70,6 +84,7 @@ def _read_given(values: Values) -> tuple[dict[str, Any], NamedGame]:
     given = overridden(from_file, direct)
     if not given.get("game"):
         raise InvalidArgument("name a game, as in `playfield train pong`")
+    given = _with_stored_actions(given, values.get("run_dir"))
     game = _named_game(given, values.get("run_dir"))
     # A bare name states nothing. A "-v5" that is given directly outranks the file.
     implied = game.implied if split_name(given["game"])[1] else {}
@@ -97,16 +112,21 @@ def with_origin(given: Values) -> dict[str, Any]:
         if played.name == given["game"]
         else ()
     )
-    return {**{name: getattr(played, name) for name in same_play}, **origin.settings(), **given, "init_from": path}
+    inherited = {name: getattr(played, name) for name in same_play} | origin.settings()
+    theirs = origin.spec.algorithm.removesuffix("-rnd")
+    if same_play and theirs in ALGORITHMS and reads_all(theirs, given):
+        # Another algorithm might have no use for its heads.
+        inherited["algo"] = theirs
+    return {**inherited, **given, "init_from": path}
 
 
-def _new(given: Values, game: NamedGame, env_clients: int) -> Config:
+def _new(given: Values, game: NamedGame, env_clients: int, cores: int = 1) -> Config:
     given = with_origin(given)
     if game.env_args != given.get("env_args", ()) and ":" in game.name:
         game = registered_game(game.name, given.get("env_args", ()))
     alone = new_config(given, game.defaults)
     if env_clients == 1:
-        return alone
+        return new_config({"batch_scale": batch_scale(alone, given, cores), **given}, game.defaults)
     if "batch_rollouts" in given:
         return new_config({"envs": math.ceil(alone.learn.batch_rollouts / env_clients), **given}, game.defaults)
     # Each client keeps the emulators that one alone would have, and the batch grows to use them all.
@@ -152,21 +172,24 @@ def _find_default_run(given: Values, game: NamedGame, env_clients: int, fresh: b
         for path in sorted(usual.path.parent.glob(f"{glob.escape(usual.path.name)}-[0-9]*")):
             if Run(path).begun:
                 stored = Run(path).config
-                wanted = _new({"recipe": stored.run.recipe, **given}, game, env_clients)
+                as_then = {"recipe": stored.run.recipe, "batch_scale": stored.run.batch_scale}
+                wanted = _new({**as_then, **given}, game, env_clients)
                 if not stored.differences(wanted.values()) and not wanted.differences(stored.values()):
                     return path
     numbered = (usual.path.with_name(f"{usual.path.name}-{number}") for number in itertools.count(2))
     return next(path for path in numbered if not Run(path).begun and path not in claimed)
 
 
-def plan_run(values: Values, env_clients: int = 1, *, fresh: bool = False, claimed: Collection[Path] = ()) -> RunPlan:
+def plan_run(
+    values: Values, env_clients: int = 1, *, cores: int = 1, fresh: bool = False, claimed: Collection[Path] = ()
+) -> RunPlan:
     """`values` are parsed settings. With `fresh`, no run is resumed unless `run_dir` names it.
 
-    `claimed` are folders in which other launchers are about to begin a run.
+    A new run's batch is sized for `cores`. `claimed` are folders in which other launchers are about to begin a run.
     """
     require_extra("train", "training")
     given, game = _read_given(values)
     if "init_from" in given:
         given["init_from"] = given["init_from"].absolute()
     run = Run(values.get("run_dir") or _find_default_run(given, game, env_clients, fresh, claimed))
-    return RunPlan(resume(given, run) if run.begun else _new(given, game, env_clients), run.path)
+    return RunPlan(resume(given, run) if run.begun else _new(given, game, env_clients, cores), run.path)

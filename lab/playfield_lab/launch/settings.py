@@ -20,7 +20,9 @@ class Cluster:
 
     ray: str | None = setting(None, "the cluster's address, or auto", metavar="ADDRESS")
     env_clients: int = setting(1, "env clients, of one CPU each; the batch grows with them", low=1, high=1024)
-    policy_servers: int = setting(1, "policy servers, of one CPU each", low=1, high=1024)
+    policy_servers: int = setting(
+        1, "policy servers, of one CPU each; without --ray, chosen by the cores", low=1, high=1024
+    )
     learners: int = setting(1, "learner processes, of --threads CPUs and any one GPU each", low=1, high=64)
 
 

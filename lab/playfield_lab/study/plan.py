@@ -20,7 +20,16 @@ from playfield_lab.extras import require_extra
 from playfield_lab.launch.plan import with_origin
 from playfield_lab.study.job import Task
 from playfield_lab.study.record import Manifest, Trial, read_manifest
-from playfield_trainer.config.resolve import GROUPS, Config, new_config, overridden, resumed_config, stored_config
+from playfield_trainer.config.recipes import default_algo
+from playfield_trainer.config.resolve import (
+    GROUPS,
+    Config,
+    chosen_algo,
+    new_config,
+    overridden,
+    resumed_config,
+    stored_config,
+)
 from playfield_trainer.config.settings import RunSettings
 from playfield_trainer.run.stored import Run
 
@@ -145,6 +154,14 @@ def _sized(config: Config, seed: int, scalars: _Scalars) -> Config:
     return stored_config(overridden(config.values(), {"seed": seed, "init_from": config.run.init_from, **length}))
 
 
+def _common_algo(games: list[str], shared: Mapping[str, Any], variants: Mapping[str, Variant]) -> str:
+    """For the variants that name none. Left to choose alone, one that sets `clip` would differ in its algorithm too."""
+    unnamed = [merged(shared, variant.changes) for variant in variants.values() if "algo" not in variant.changes]
+    names = [resolve_game(typed, env_args=shared.get("env_args", ())).name for typed in games]
+    algos = {chosen_algo({**given, "game": name}) for given in unnamed for name in names}
+    return algos.pop() if len(algos) == 1 else default_algo(shared["recipe"])
+
+
 def _configs(table: dict[str, Any], scalars: _Scalars, earlier: Manifest) -> dict[Trial, Config]:
     games = [str(typed) for typed in _listed(table.get("games", []))]
     seeds = [settings_of(RunSettings)["seed"].parse(seed) for seed in _listed(table.get("seeds", [0]))]
@@ -156,9 +173,9 @@ def _configs(table: dict[str, Any], scalars: _Scalars, earlier: Manifest) -> dic
         if len(set(listed)) < len(listed):
             raise InvalidArgument(f"{what} lists {max(listed, key=listed.count)} twice")
     shared = {"recipe": earlier.recipe, **_changes(table.get("settings", {}), "settings")}
-    # Presets differ in their lag, which would otherwise be compared along with the algorithms.
-    shared = {"max_lag": new_config(shared).learn.max_lag, **shared}
     variants = _variants(table.get("variants", {}), table.get("cross", []), scalars.baseline)
+    # Presets differ in their lag, which would otherwise be compared along with the algorithms.
+    shared = {"max_lag": new_config(shared).learn.max_lag, "algo": _common_algo(games, shared, variants), **shared}
     if (count := len(games) * len(variants) * len(seeds)) > MOST_RUNS:
         raise InvalidArgument(f"that makes {count:,} runs, and a study has at most {MOST_RUNS:,}")
 

@@ -8,6 +8,8 @@ from playfield_trainer.algorithms import losses
 BINS, LARGEST_VALUE = 71, 30.0
 # A new network's histogram falls away from 0 this steeply. A flat one would let its far ends swamp the first targets.
 _PRIOR_SLOPE = 3.0
+# In logits below the likeliest bin: 400 times less likely.
+_TAIL_DEPTH, _IMPOSSIBLE = 6.0, -1e4
 
 
 def squashed(values: Tensor) -> Tensor:
@@ -35,6 +37,10 @@ class Histogram(nn.Module):
 
     def mean(self, outputs: Tensor) -> Tensor:
         return (outputs + self.prior).softmax(-1) @ self.worths
+
+    def without_tails(self, outputs: Tensor) -> Tensor:
+        logits = outputs + self.prior
+        return torch.where(logits < logits.amax(-1, keepdim=True) - _TAIL_DEPTH, _IMPOSSIBLE, outputs)
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         within = targets.clamp(self.worths[0], self.worths[-1])

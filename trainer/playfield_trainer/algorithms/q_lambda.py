@@ -36,7 +36,8 @@ class TiltedHistograms(EpsilonGreedy):
         return values[:, None] + tilts[..., None] * self.histogram.places
 
     def q_values(self, outputs: Tensor, values: Tensor) -> Tensor:
-        return self.histogram.mean(self.tilted(outputs, values))
+        # Training hardly shapes a tail. A steep tilt would move all the mass there, and the best action would be that.
+        return self.histogram.mean(self.tilted(outputs, self.histogram.without_tails(values)))
 
 
 class QLambda(nn.Module):

@@ -22,8 +22,9 @@ def _read(recipe: str) -> dict[str, Any]:
     return tomllib.loads((resources.files(__package__) / "recipes" / f"{recipe}.toml").read_text("utf-8"))
 
 
-def default_algo(recipe: str) -> str:
-    return str(_read(recipe)["algo"])
+def default_algo(recipe: str, *, fast_on_atari: bool = False) -> str:
+    file = _read(recipe)
+    return str(file.get("atari_algo", file["algo"]) if fast_on_atari else file["algo"])
 
 
 def preset_values(recipe: str, preset: str, algo: str, traits: Sequence[str]) -> dict[str, Any]:

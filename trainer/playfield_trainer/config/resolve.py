@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,13 +24,17 @@ from playfield_trainer.config.algorithms import (
     TraceSettings,
     algorithm_named,
 )
-from playfield_trainer.config.recipes import default_algo, preset_values
+from playfield_trainer.config.recipes import RECIPES, default_algo, preset_values
 from playfield_trainer.config.settings import ENDLESS, LENGTHS, AdamwSettings, LearnSettings, RunSettings
 
 T = TypeVar("T")
 
 _ALWAYS = (RunSettings, GameSettings, LearnSettings, Stalls)
 GROUPS = (*_ALWAYS, AdamwSettings, *ALGORITHM_GROUPS, RndSettings)
+
+BATCHES = ("batch_rollouts", "envs", "minibatch", "replay_batch")
+"""What `batch_scale` multiplies."""
+_LEAST_ROWS_A_THREAD = 16
 
 FREE_ON_RESUME = {
     *LENGTHS,
@@ -73,6 +78,18 @@ class Config:
     def envs(self) -> int:
         """How many emulators an env client should run."""
         return self.run.envs or min(self.learn.batch_rollouts, 4096)
+
+    def learner_threads(self, cores: int) -> int:
+        """A synchronous learner has the machine to itself while it runs. One that overlaps may share it with emulators,
+        and its threads wait for each other at every operation, so one without a core stalls them all."""
+        values = self.values()
+        rows = values.get("minibatch") or values.get("replay_batch") or self.batch_steps
+        share = cores // 2 if self.learn.max_lag else cores
+        return self.run.threads or max(1, min(share, rows // _LEAST_ROWS_A_THREAD))
+
+    @property
+    def batch_steps(self) -> int:
+        return self.learn.batch_rollouts * self.learn.rollout_steps
 
     @property
     def classes(self) -> dict[str, str]:
@@ -157,11 +174,29 @@ def overridden(values: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str,
     return merged({name: value for name, value in values.items() if name not in LENGTHS} | {"steps": ENDLESS}, given)
 
 
+def reads_all(algo: str, given: Mapping[str, Any]) -> bool:
+    algorithm = ALGORITHMS[algo]
+    unread = settings_of(*ALGORITHM_GROUPS).keys() - settings_of(*algorithm.groups).keys()
+    return unread.isdisjoint(given) and (algorithm.takes_rnd or not given.get("rnd"))
+
+
+def chosen_algo(given: Mapping[str, Any]) -> str:
+    """The one that is named, or else the recipe's best for such a run."""
+    recipe, is_fast = given.get("recipe", RECIPES[-1]), given.get("preset", "fast") == "fast"
+    best = default_algo(recipe, fast_on_atari=is_fast and "game" in given and is_atari(given))
+    return given.get("algo") or (best if reads_all(best, given) else default_algo(recipe))
+
+
+def _scaled(preset: Mapping[str, Any], scale: int) -> dict[str, Any]:
+    """Adam's rate grows with the root of the batch (Malladi et al. 2022)."""
+    batches = {name: preset[name] * scale for name in BATCHES if name in preset}
+    return {**preset, **batches, "learning_rate": preset["learning_rate"] * math.sqrt(scale)}
+
+
 def new_config(given: Mapping[str, Any], game_defaults: Mapping[str, Any] | None = None) -> Config:
     """`given` is what the user set. It overrides the preset, and is refused where it would be ignored."""
     defaults = {name: known.default for name, known in settings_of(*GROUPS).items() if known.default is not FROM_RECIPE}
-    chosen = defaults | dict(given)
-    algo = chosen.get("algo") or default_algo(chosen["recipe"])
+    chosen, algo = defaults | dict(given), chosen_algo(given)
     seen = build(GameSettings, {**(game_defaults or {}), **given})
     traits = {
         "other_games": not is_atari(given),
@@ -170,6 +205,7 @@ def new_config(given: Mapping[str, Any], game_defaults: Mapping[str, Any] | None
         "with_target": given.get("target_network", not given.keys().isdisjoint(settings_of(TargetSettings))),
     }
     preset = preset_values(chosen["recipe"], chosen["preset"], algo, [name for name in traits if traits[name]])
+    preset = _scaled(preset, chosen["batch_scale"])
     later = {name: known.absent for name, known in settings_of(*GROUPS).items() if known.absent is not ALWAYS_STORED}
     values = overridden({**later, **defaults, **(game_defaults or {}), **preset, "algo": algo}, given)
     if not seen.screen and "stack" not in given:

@@ -24,7 +24,13 @@ class RunSettings:
     actions: str | None = setting(
         None, "action names of a game that a harness plays through Play", metavar="A,B,...", absent=None
     )
-    algo: str = setting(FROM_RECIPE, "the learning algorithm", choices=ALGORITHMS, or_class=True, elsewhere="algorithm")
+    algo: str = setting(
+        FROM_RECIPE,
+        "the learning algorithm; ppo outside Atari, under reference, or if a setting needs it",
+        choices=ALGORITHMS,
+        or_class=True,
+        elsewhere="algorithm",
+    )
     preset: Literal["fast", "reference"] = setting("fast", "tuned for time to score, or the published settings")
     recipe: str = setting(RECIPES[-1], "the release whose presets to use", choices=RECIPES, absent="0.1.0")
     rnd: bool = setting(False, "add a curiosity bonus by random network distillation (ppo, a2c, a3c)")
@@ -45,6 +51,13 @@ class RunSettings:
         None, "or until the services have used this much CPU time, on one machine", low=1, high=1e10, absent=None
     )
     target_score: float | None = setting(None, "stop once the mean of the last 20 games reaches this", absent=None)
+    batch_scale: int = setting(
+        1,
+        "multiplies the preset's batches, and by its root the learning rate; `train` chooses it by the cores",
+        low=1,
+        high=256,
+        absent=1,
+    )
     keep_every: int = setting(
         0,
         "steps between the policies kept in policies/; 0 is a tenth of the run",
@@ -67,9 +80,7 @@ class RunSettings:
     env_processes: int = setting(
         0, "processes that `train` shares those among; 0 chooses by the game and the cores", low=0, high=1024, absent=0
     )
-    threads: int = setting(
-        0, "CPU threads of the learner; 0 is half the cores, or all if max_lag is 0", low=0, high=1024
-    )
+    threads: int = setting(0, "CPU threads of the learner; 0 chooses by the cores and the batch", low=0, high=1024)
 
     @property
     def limits(self) -> dict[str, float]:

@@ -51,9 +51,7 @@ class Learner:
         self._game, self._run, self._settings = game, config.run, config.learn
         # In a team, an error may as well be another rank's death, which a restart does mend.
         self._users_classes = () if team.in_team() else config.classes.values()
-        # A synchronous learner has the machine to itself while it runs. One that overlaps may share it with emulators,
-        # and its threads wait for each other at every operation, so one without a core stalls them all.
-        torch.set_num_threads(config.run.threads or max(1, usable_cores() // (2 if config.learn.max_lag else 1)))
+        torch.set_num_threads(config.learner_threads(usable_cores()))
         device, dtype = choose_hardware(config.run)
         if not game.screen:
             # Features go through layers too small to gain from less.
