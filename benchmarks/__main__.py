@@ -23,6 +23,7 @@ PARTS = {
     "algorithms": "features:algorithms",
     "commands": "features:commands",
     "interfaces": "features:interfaces",
+    "simulated": "simulated:scaling",
     "cuda": "training:cuda",
     "learner": "scaling:learner",
     "scaling": "scaling:scaling",

@@ -25,7 +25,7 @@ def steps(run):
 
 
 def partitions(processes, folder):
-    run = SpreadRun(processes, folder, "pong", "--threads=1")
+    run = SpreadRun(processes, folder, "pong", "--algo=ppo", "--threads=1")
     run.start_client()
     wait_for(lambda: steps(run) > 0)
     before = steps(run), run.hosts.bytes_carried("env")
@@ -74,7 +74,7 @@ def delay(_, folder):
     for index, round_trip in enumerate((0, ROUND_TRIP_SECONDS)):
         with Processes() as processes:
             (place := folder / str(index)).mkdir()
-            run = SpreadRun(processes, place, "pong", "--threads=1", "--batch-rollouts=64")
+            run = SpreadRun(processes, place, "pong", "--algo=ppo", "--threads=1", "--batch-rollouts=64")
             run.hosts.start(
                 "env", sys.executable, "-m", "benchmarks.cluster", "relay", round_trip, *run.addresses, cwd=ROOT
             )
@@ -86,7 +86,9 @@ def delay(_, folder):
 
 
 def chaos(processes, folder):
-    kills, most_lost = train_in_chaos(processes, folder, ["pong", "--target-score=18", "--envs=16"], [], 0, 40_000, 100)
+    kills, most_lost = train_in_chaos(
+        processes, folder, ["pong", "--algo=ppo", "--target-score=18", "--envs=16"], [], 0, 40_000, 100
+    )
     print("score {score} at step {steps:,}, after {wall_seconds:.0f} s of training".format(**summary(folder)))
     print(f"kills: {dict(kills)}; the most that one lost: {most_lost:.1f} s")
 

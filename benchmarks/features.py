@@ -71,7 +71,16 @@ def _copies(source, folder, count):
 
 def _first_step(folder, envs):
     """An update of one step from each emulator, so a little after the first step."""
-    run("train", GAME, f"--batch-rollouts={envs}", "--rollout-steps=1", f"--steps={envs}", "--run-dir", folder)
+    run(
+        "train",
+        GAME,
+        "--algo=ppo",
+        f"--batch-rollouts={envs}",
+        "--rollout-steps=1",
+        f"--steps={envs}",
+        "--run-dir",
+        folder,
+    )
     return f"{rows(folder / 'metrics.jsonl')[0]['wall_seconds']:.1f}"
 
 

@@ -2,13 +2,15 @@
 
 python -m benchmarks.recipe yardstick runs/suite                  keeps the curves of studies/suite.toml
 python -m benchmarks.recipe try NAME CPU_SECONDS [KEY=VALUE ...] [--games A B] [--seeds 1 2]
+python -m benchmarks.recipe record NAME FOLDER                    the same for runs that are already there
 
-The yardstick's curves are kept by step, and a trial measures what a step of 0.1.0 costs on its own machine. Both
-commands can be run again, and go on where they stopped.
+The yardstick's curves are kept by step, and a trial measures what a step of 0.1.0 costs on its own machine. Each
+command can be run again, and goes on where it stopped.
 """
 
 import argparse
 import csv
+import functools
 import subprocess
 from pathlib import Path
 
@@ -30,27 +32,35 @@ POINTS, LAST_SHARE = 30, 0.15
 
 def read(path):
     rows = csv.DictReader(path.read_text().splitlines()) if path.exists() else []
-    return [{**row, "score": float(row["score"])} for row in rows]
+    return [{**row, "score": float(row["score"]), "sticky": float(row["sticky"])} for row in rows]
 
 
 def columns(run, *names):
     return np.array([[game[name] for name in names] for game in Run(run.path).episodes]).T
 
 
+def protocol(run):
+    return run.game, Run(run.path).config.game.sticky
+
+
+def curve(game, sticky):
+    return [(row["step"], row["score"]) for row in read(CURVES) if (row["game"], row["sticky"]) == (game, sticky)]
+
+
 def keep_yardstick(folder):
     """Games that are kept already stay, unless the folder has them."""
-    runs = [run for run in load_runs([folder]) if run.finished]
-    rows = [row for row in read(CURVES) if row["game"] not in {run.game for run in runs}]
-    for run in runs:
+    runs = {protocol(run): run for run in load_runs([folder]) if run.finished}
+    rows = [row for row in read(CURVES) if (row["game"], row["sticky"]) not in runs]
+    for (game, sticky), run in runs.items():
         for part in np.array_split(columns(run, "step", "score").T, POINTS):
             step, score = part.mean(0)
-            rows.append({"game": run.game, "step": round(step), "score": score})
+            rows.append({"game": game, "sticky": sticky, "step": round(step), "score": score})
     CURVES.write_bytes(to_csv(rows))
 
 
-def steps_needed(game, score):
+def steps_needed(points, score):
     """Read off the nearest curve that never falls. Also says whether the score is beyond its end."""
-    steps, scores = np.array([[row["step"], row["score"]] for row in read(CURVES) if row["game"] == game], float).T
+    steps, scores = np.array(points, float).T
     rising = optimize.isotonic_regression(scores).x
     levels = np.unique(rising)
     if score > levels[-1]:
@@ -73,32 +83,40 @@ def geometric_mean(multiples):
 
 
 def trial(name, cpu_seconds, games, seeds, settings):
-    folder = Path("runs", "trials", name)
+    folder, settings = Path("runs", "trials", name), {"sticky": 0.25, **as_arguments(settings)}
     folder.mkdir(parents=True, exist_ok=True)
-    games = games or list(dict.fromkeys(row["game"] for row in read(CURVES)))
-    study = {"games": games, "seeds": seeds, "cpu_seconds": cpu_seconds, "baseline": name}
-    (folder / "study.toml").write_text(tomli_w.dumps(study | {"settings": {"sticky": 0.25, **as_arguments(settings)}}))
+    games = games or list(dict.fromkeys(row["game"] for row in read(CURVES) if row["sticky"] == settings["sticky"]))
+    study = {"games": games, "seeds": seeds, "cpu_seconds": cpu_seconds, "baseline": name, "settings": settings}
+    (folder / "study.toml").write_text(tomli_w.dumps(study))
     subprocess.run([PLAYFIELD, "study", folder / "study.toml", "--run-dir", folder], check=True)
+    record(name, folder)
 
-    old = ["--recipe=0.1.0", "--sticky=0.25"]
-    step_seconds = {game: sum(pace(game, *old, seconds=15, warm_up=4000).cpu_ms.values()) / 1000 for game in games}
+
+@functools.cache
+def step_seconds(game):
+    return sum(pace(game, "--recipe=0.1.0", seconds=10, warm_up=3000).cpu_ms.values()) / 1000
+
+
+def record(name, folder):
     rows = []
     for run in load_runs([folder]):
         score, seconds = ending(run)
         # Both pay for starting, so it is left out.
         seconds -= Run(run.path).metrics[0]["cpu_seconds"]
-        steps, beyond = steps_needed(run.game, score)
+        (game, sticky), config = protocol(run), Run(run.path).config
+        steps, beyond = steps_needed(curve(game, sticky), score)
         rows.append(
             {
                 "trial": name,
-                "settings": " ".join(settings),
-                "cpu_seconds": cpu_seconds,
-                "game": run.game,
+                "algorithm": config.algorithm,
+                "game": game,
+                "sticky": sticky,
                 "seed": run.seed,
+                "cpu_seconds": round(Run(run.path).summary["cpu_seconds"]),
                 "steps": Run(run.path).steps,
                 "score": score,
-                "yardstick_ms_a_step": 1000 * step_seconds[run.game],
-                "multiple": steps * step_seconds[run.game] / seconds,
+                "yardstick_ms_a_step": 1000 * step_seconds(game),
+                "multiple": steps * step_seconds(game) / seconds,
                 "at_least": beyond,
             }
         )
@@ -119,5 +137,8 @@ if __name__ == "__main__":
     trying.add_argument("settings", nargs="*")
     trying.add_argument("--games", nargs="+")
     trying.add_argument("--seeds", nargs="+", type=int, default=[1])
+    recording = commands.add_parser("record")
+    recording.add_argument("name")
+    recording.add_argument("folder", type=Path)
     given = vars(parser.parse_args())
-    {"yardstick": keep_yardstick, "try": trial}[given.pop("command")](**given)
+    {"yardstick": keep_yardstick, "try": trial, "record": record}[given.pop("command")](**given)

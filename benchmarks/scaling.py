@@ -4,12 +4,8 @@ import contextlib
 import os
 import statistics
 import sys
-import tempfile
 import time
 import traceback
-from pathlib import Path
-
-import psutil
 
 from benchmarks.tables import table
 from benchmarks.training import pace
@@ -18,10 +14,9 @@ from playfield.spec import PolicySpec, Version
 from playfield_cli.process import keep_freed_memory
 from playfield_trainer.config.resolve import new_config
 from tests.support.policies import game, noise_rollouts
-from tests.support.processes import Processes, cpu_seconds, free_address, summary, wait_for
 
 DEVICES = ("cuda", "cpu")
-ENVS_A_CORE, SECONDS = 16, 5
+SECONDS = 5
 SERVICES = {"env": "Env ms", "serve": "Server ms", "trainer": "Trainer ms"}
 
 
@@ -56,65 +51,13 @@ def by_default(cores, device):
         return figures(*pace("pong", f"--device={device}", seconds=SECONDS, warm_up=8000)[:2])
 
 
-def usage(services):
-    """CPU seconds of each process and of its main thread, which runs its event loop."""
-    return {
-        (name, one.pid): (cpu_seconds(one.pid), cpu_seconds(f"{one.pid}/task/{one.pid}"))
-        for name, started in services.items()
-        for parent in (psutil.Process(process.popen.pid) for process in started)
-        for one in [parent, *parent.children()]
-    }
-
-
-def by_hand(cores, servers=1, minibatch=256):
-    envs, trainer = ENVS_A_CORE * cores, free_address()
-    with pinned(cores), tempfile.TemporaryDirectory() as name, Processes() as processes:
-        folder = Path(name)
-        flags = [f"--device={DEVICES[0]}", f"--batch-rollouts={envs}", f"--minibatch={minibatch}", "--steps=100M"]
-        services = {"trainer": [processes("trainer", "pong", "--listen", trainer, "--run-dir", folder, *flags)]}
-        threads = f"--threads={max(1, cores // servers)}"
-        services["serve"] = [processes.serve("--trainer", trainer, threads) for _ in range(servers)]
-        policy = ",".join(server.address for server in services["serve"])
-        services["env"] = [processes("env", "--trainer", trainer, "--policy", policy, f"--envs={envs}")]
-
-        def sample(after):
-            return wait_for(lambda: (facts := summary(folder))["steps"] > after and facts), usage(services)
-
-        first, before = sample(4 * envs * 32)
-        time.sleep(SECONDS)
-        last, after = sample(summary(folder)["steps"])
-        # Killed instead, `env` would leave its processes to run into the next measurement.
-        services["env"][0].popen.terminate()
-        services["env"][0].wait()
-    steps, seconds = (last[key] - first[key] for key in ("steps", "wall_seconds"))
-    cpu_ms, loops = dict.fromkeys(SERVICES, 0), dict.fromkeys(SERVICES, 0)
-    for (name, pid), (whole, loop) in after.items():
-        cpu_ms[name] += 1000 * (whole - before[name, pid][0]) / steps
-        loops[name] = max(loops[name], (loop - before[name, pid][1]) / seconds)
-    busy = ", ".join(f"{share:.0%}" for share in loops.values())
-    return *figures(steps / seconds, cpu_ms), busy, last["slowest_stage"].replace("_", " ")
-
-
 def scaling():
     import torch
 
     counts = [cores for cores in (2, 4, 8, 16) if cores <= usable_cores()]
-    most, columns = counts[-1], ["Steps a second", *SERVICES.values(), "Cores busy"]
-    default = [row([cores, device], by_default, cores, device) for device in DEVICES for cores in counts]
-    sized = [row([cores], by_hand, cores) for cores in counts] + [
-        row([f"{most}, 4 servers"], by_hand, most, servers=4),
-        row([f"{most}, `--minibatch 2048`"], by_hand, most, minibatch=2048),
-        row([f"{most}, both"], by_hand, most, servers=4, minibatch=2048),
-    ]
-    return "\n\n".join(
-        [
-            "`playfield train pong`:",
-            table(["Cores", "Learner", *columns], default),
-            f"The services started by hand, with {ENVS_A_CORE} emulators a core and a batch to match:",
-            table(["Cores", *columns, "Event loops: env, server, trainer", "Slowest stage"], sized),
-            f"The CUDA device is one {torch.cuda.get_device_name()}.",
-        ]
-    )
+    rows = [row([cores, device], by_default, cores, device) for device in DEVICES for cores in counts]
+    columns = ["Cores", "Learner", "Steps a second", *SERVICES.values(), "Cores busy"]
+    return f"{table(columns, rows)}\n\nThe CUDA device is one {torch.cuda.get_device_name()}."
 
 
 def update(given):
@@ -138,12 +81,13 @@ def learner():
     keep_freed_memory(1024)
     import torch
 
+    dqn = {"algo": "dqn", "replay_start": 0}
     batches = {
+        "`fast` DQN": dqn,
+        "the same with `--network impala`": {**dqn, "network": "impala"},
+        "the same with `--batch-scale 4`": {**dqn, "batch_scale": 4},
         "`fast` PPO": {},
         "`reference` PPO": {"preset": "reference"},
-        "`fast` with `--network impala`": {"network": "impala"},
-        "`fast`, 256 rollouts": {"batch_rollouts": 256},
-        "the same with `--minibatch 2048`": {"batch_rollouts": 256, "minibatch": 2048},
     }
     rows = [
         row([name, device], update, {**given, "device": device})

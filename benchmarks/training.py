@@ -22,7 +22,7 @@ from playfield_env_client.emulators import Emulators
 from tests.support.policies import game
 from tests.support.processes import Processes, cpu_seconds, megabytes, summary, wait_for
 
-SEEDS = range(201, 206)
+SEEDS = range(201, 211)
 """Never used for tuning."""
 SECONDS, ROUNDS = 8, 3
 
@@ -34,19 +34,22 @@ class Pace(NamedTuple):
     megabytes: float
 
 
-def pace(*arguments, seconds=SECONDS, warm_up=2000):
+def pace(*arguments, seconds=SECONDS, warm_up=3000):
     with tempfile.TemporaryDirectory() as name, Processes() as processes:
         folder = Path(name)
         launcher = processes("train", "--device=cpu", *arguments, "--run-dir", folder)
 
         def sample(after):
             now = wait_for(lambda: (facts := summary(folder))["steps"] > after and facts)
-            return now, {name: cpu_seconds(pid) for name, pid in launcher.children().items()}
+            used = defaultdict(float)
+            for name, pid in launcher.all_children():
+                used[name] += cpu_seconds(pid)
+            return now, used
 
         first, before = sample(warm_up)
         time.sleep(seconds)
         last, after = sample(summary(folder)["steps"])
-        memory = sum(map(megabytes, [launcher.popen.pid, *launcher.children().values()]))
+        memory = sum(map(megabytes, [launcher.popen.pid, *(pid for _, pid in launcher.all_children())]))
         launcher.popen.terminate()
         launcher.wait()
     steps = last["steps"] - first["steps"]
@@ -89,8 +92,9 @@ def rates():
             cleanrl,
         ),
         (bare, lambda: emulator_rate(SECONDS / 2), None),
-        ("Playfield, `fast` PPO", fast, bare),
-        ("`fast` in float32", lambda: pace("pong", float32).rate, bare),
+        ("Playfield, the default: `fast` DQN", fast, bare),
+        ("`fast` DQN in float32", lambda: pace("pong", float32).rate, bare),
+        ("`fast` PPO", lambda: pace("pong", "--algo=ppo").rate, bare),
     ]
     measured = defaultdict(list)
     for _ in range(ROUNDS):
@@ -110,7 +114,7 @@ def rates():
     costs = (f"{spread([one.cpu_ms[key] for one in paces], 2)} ms in {name}" for key, name in services.items())
     return (
         table(["", "Steps a second", "Ratio", "to"], rows)
-        + f"\n\nA step of `fast` PPO costs {', '.join(costs)}. "
+        + f"\n\nA step of the default costs {', '.join(costs)}. "
         + f"All four processes hold {spread([one.megabytes for one in paces])} MB."
     )
 
@@ -120,17 +124,18 @@ def cuda():
     import torch
 
     paces = {preset: pace("pong", f"--preset={preset}", "--device=cuda", seconds=5) for preset in ("fast", "reference")}
-    rows = [(f"`{preset}` PPO", f"{one.rate:,.0f}", f"{one.cpu_ms['trainer']:.2f}") for preset, one in paces.items()]
+    rows = [(f"`{preset}`", f"{one.rate:,.0f}", f"{one.cpu_ms['trainer']:.2f}") for preset, one in paces.items()]
     return table([torch.cuda.get_device_name(), "Steps a second", "The trainer's CPU ms a step"], rows)
 
 
 def time_to_score():
-    steps, name = cleanrl_steps_to_18(), "pong-ppo"
+    steps, name = cleanrl_steps_to_18(), "pong-default"
     peer_rates, folders = [cleanrl_rate(SECONDS)], []
     for seed in SEEDS:
         shutil.rmtree(learning.folder_of(name, seed), ignore_errors=True)
         folders.append(learning.train(name, seed, ["pong", "--target-score=18", "--device=cpu"]))
-        peer_rates.append(cleanrl_rate(SECONDS))
+        if seed % 3 == 0:
+            peer_rates.append(cleanrl_rate(SECONDS))
     learning.keep_curves(name, dict(zip(SEEDS, folders, strict=True)))
     ends = [summary(folder) for folder in folders]
     rows = [
@@ -142,5 +147,6 @@ def time_to_score():
     return (
         table(["Seed", "Steps", "Seconds", "Score"], rows)
         + f"\n\nThe median is **{ours:.0f} s**. Between runs CleanRL made {spread(peer_rates)} steps a second, so "
-        + f"its {steps:,} steps would take an estimated {theirs / 60:.0f} minutes: **{theirs / ours:.0f} times** ours."
+        + f"its {steps:,} steps would take an estimated {theirs / 60:.0f} minutes: **{theirs / ours:.0f} times** ours, "
+        + f"and {theirs / max(seconds):.0f} times our slowest."
     )

@@ -2,10 +2,11 @@
 
 import json
 import logging
+import os
 from datetime import UTC, datetime
 
 from playfield.errors import printable
-from playfield.supervisor import launcher_line, tell_launcher
+from playfield.supervisor import SPEAKER_VARIABLE, launcher_line, tell_launcher
 
 
 class _Text(logging.Formatter):
@@ -35,7 +36,7 @@ class _ToLauncher(logging.Handler):
             tell_launcher(error=record.getMessage())
         elif record.levelno > logging.INFO:
             tell_launcher(problem=self.format(record))
-        elif hasattr(record, "for_user"):
+        elif hasattr(record, "for_user") or SPEAKER_VARIABLE in os.environ:
             tell_launcher(note=self.format(record))
 
 

@@ -23,6 +23,7 @@ from playfield_cli.process import exit_within, keep_freed_memory, on_stop, run_s
 from playfield_cli.settings import TrainerListen
 from playfield_env_client.settings import EnvSettings
 from playfield_lab.extras import require_extra
+from playfield_policy_server.settings import ServeSettings
 from playfield_policy_server.web.settings import WebSettings
 from playfield_trainer.config.resolve import GROUPS
 
@@ -101,16 +102,21 @@ def serve(values: Mapping[str, Any]) -> None:
         raise InvalidArgument("serve needs either a policy file or directory, or --trainer HOST:PORT")
     if "web" not in values and (unused := values.keys() & settings_of(WebSettings).keys()):
         raise InvalidArgument(f"{min(unused)} is not used without --web; leave it out")
+    settings = build(ServeSettings, values)
+    if (processes := settings.processes or usable_cores()) > 1:
+        from playfield_cli.serve_processes import run_serve_processes
+
+        run_serve_processes(processes, settings, values)
+        return
     keep_freed_memory(32)
     if "path" in values:
         from playfield_policy_server.sources.trials import start_early
 
         start_early()
     from playfield_policy_server.server import PolicyServer
-    from playfield_policy_server.settings import ServeSettings
 
     async def run(stop: asyncio.Event, hurry: asyncio.Event) -> None:
-        source, settings = values.get("path") or values["trainer"], build(ServeSettings, values)
+        source = values.get("path") or values["trainer"]
         security = build(ServerSecurity, values), build(ClientSecurity, values)
         await PolicyServer(source, settings, *security, doors=_doors(values)).serve(stop, hurry)
 

@@ -15,6 +15,8 @@ STARTED_VARIABLE = "PLAYFIELD_STARTED"
 CPU_VARIABLE = "PLAYFIELD_CPU_FD"
 """A file in which the launcher keeps the CPU time of the user's command."""
 CPU_FORMAT = struct.Struct("d")
+SPEAKER_VARIABLE = "PLAYFIELD_SPEAKER"
+"""Set for a child that speaks for its launcher, which then passes on all that it logs."""
 
 CRASHED, REFUSED, STUCK = 1, 2, 3
 """Exit statuses. After a refusal, trying again would not help."""

@@ -13,6 +13,9 @@ class ServeSettings:
     http: str | None = setting(None, "where to serve /livez, /readyz and /metrics", metavar="HOST:PORT")
     replica: str | None = setting(None, "this server's name in replies; else its host name and port", metavar="NAME")
     threads: int = setting(0, "inference threads; 0 means one for each usable core", low=0, high=1024)
+    processes: int = setting(
+        1, "processes that share the ports and those threads; 0 means one for each core", low=0, high=1024
+    )
     max_observations: int = setting(4096, "most observations in one call", low=1, high=1_000_000)
     max_queue: int = setting(2048, "observations waiting before calls are refused", low=1, high=1_000_000)
     request_megabytes: int = setting(

@@ -59,6 +59,21 @@ def test_every_algorithm_learns_exports_and_evaluates(algo, tmp_path):
     assert report["policy"]["algorithm"] == algo.replace(" --", "-")
 
 
+def test_a_run_of_several_servers_and_clients_outlives_one_of_each(playfield, tmp_path):
+    sizes = ["--policy-servers=2", "--env-processes=3", "--batch-scale=2", "--steps=100M"]
+    launcher = playfield("train", *TOY, *sizes, "--run-dir", tmp_path)
+    launcher.expect("64 envs in 3 processes, 2 policy servers")
+    wait_for(lambda: summary(tmp_path)["steps"] > 0)
+    assert sorted(name for name, _ in launcher.all_children()) == [*["env"] * 3, *["serve"] * 2, "trainer"]
+    for name in ("serve", "env"):
+        os.kill(launcher.children()[name], signal.SIGKILL)
+    launcher.expect("policy server was killed")
+    launcher.expect("env client was killed")
+    steps = summary(tmp_path)["steps"]
+    wait_for(lambda: summary(tmp_path)["steps"] > steps + 8192)
+    assert len(launcher.all_children()) == 6
+
+
 def test_the_run_directory(finished):
     games, facts = rows(finished / "episodes.jsonl"), summary(finished)
     assert len(games) == facts["games"] == 4096 / 8

@@ -120,9 +120,12 @@ class Process:
 
     def children(self):
         """Process ids by the child's command."""
+        return dict(self.all_children())
+
+    def all_children(self):
         listing = subprocess.check_output(["ps", "-A", "-ww", "-o", "ppid=,pid=,args="], text=True)
         found = re.findall(rf"(?m)^\s*{self.popen.pid}\s+(\d+) .*playfield_cli (\w+)", listing)
-        return {name: int(pid) for pid, name in found}
+        return [(name, int(pid)) for pid, name in found]
 
     def signal(self, number):
         self.popen.send_signal(number)

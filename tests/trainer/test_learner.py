@@ -50,6 +50,7 @@ def test_a_restored_learner_goes_on_exactly_as_the_first(given):
     if first.agent.replay is not None:
         second.agent.replay.restore(first.agent.replay.take_unsaved())
     figures = [learner.update(noise_rollouts(spec, 4, 8, seed=1), 32) for learner in (first, second)]
+    figures[0].pop("rnd_error_old", None)
     assert figures[0] == figures[1]
     np.testing.assert_equal(first.arrays(), second.arrays())
     moved = {name for name, array in first.arrays().items() if not np.array_equal(array, start[name])}
@@ -135,6 +136,24 @@ def test_other_algorithms_learn_a_game_of_branches_masks_and_features(given):
     played = learn("tests.support.small_games:Dials-v0", **sizes, **QUICK.get(given["algo"], {}), **given)
     scores = [score for _, scores in played for score in scores]
     assert np.mean(scores[-50:]) > 13
+
+
+def test_rnd_reports_what_it_has_learned_and_its_share_of_the_advantage():
+    spec = game(**SMALL)
+    familiar, novel = (noise_rollouts(spec, 2, 4, seed) for seed in (0, 1))
+    learner = Learner(spec, new_config({"rnd": True, "rnd_share": 1, "rollout_steps": 4}))
+    first, *_, practised = (learner.update(familiar, 8 * update) for update in range(30))
+    surprised = learner.update(novel, 240)
+    assert "rnd_error_old" not in first
+    assert surprised["rnd_error_new"] > 3 * surprised["rnd_error_old"]
+    assert surprised["bonus_mean"] > 3 * practised["bonus_mean"] > 0
+    assert surprised["bonus_deviation"] > 0
+
+    def share(coef):
+        return Learner(spec, new_config({"rnd": True, "rnd_coef": coef})).update(familiar, 0)["intrinsic_share"]
+
+    assert share(0) == 0
+    assert share(2) / (1 - share(2)) == pytest.approx(4 * share(0.5) / (1 - share(0.5)), rel=1e-3)
 
 
 def test_an_illegal_actions_value_is_never_bootstrapped_from():

@@ -234,6 +234,13 @@ def test_a_steep_tilt_cannot_raise_an_action_above_the_values_that_its_state_may
     assert 0.5 < q.min() < 1 < q.max() < 1.5
 
 
+def test_actions_that_are_nearly_the_best_are_tried_too():
+    agent = make(algo="dqn", clip_rewards=True, epsilon_eval=0.06)
+    agent.prepare_policy(0, exploring=False)
+    logits, _ = agent.objective.head(torch.tensor([[1, 1 - math.log(3) / 18, 0, 0, 0, 0]]), torch.zeros(1, 71))
+    assert logits.softmax(1)[0].tolist() == pytest.approx([0.715, 0.245, 0.01, 0.01, 0.01, 0.01], abs=1e-4)
+
+
 def test_the_discount_rises_by_a_steady_factor_until_half_of_the_run():
     batcher, discounts = make(gamma=0.99, gamma_start=0.84).batcher, []
     for done in (0, 0.25, 0.5, 0.9):

@@ -11,7 +11,7 @@ from http import HTTPStatus
 
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 
-from playfield.rpc.ports import bind
+from playfield.rpc.ports import bind, is_held_for_us
 from playfield.rpc.security import Address
 from playfield.threads import Lane, tell
 
@@ -102,7 +102,8 @@ def serve_probes(address: Address, ready: Callable[[], bool], registry: Collecto
         with asyncio.Runner(loop_factory=lambda: loop) as runner:
             runner.run(_Probes(ready, registry).serve(listener, stop))
 
-    log.info("probes and metrics on http://%s", address._replace(port=listener.getsockname()[1]))
+    if not is_held_for_us(address):
+        log.info("probes and metrics on http://%s", address._replace(port=listener.getsockname()[1]))
     thread = threading.Thread(target=run, name="probes", daemon=True)
     thread.start()
     try:

@@ -43,7 +43,7 @@ class Restarts:
         """Raises if there have been too many."""
         now = time.monotonic()
         if len(self._deaths) == RESTARTS and now - self._deaths[0] < _RESTART_WINDOW_SECONDS:
-            raise PlayfieldError(f"{death} after {RESTARTS} restarts; the same command resumes the run")
+            raise PlayfieldError(f"{death} after {RESTARTS} restarts")
         self._deaths.append(now)
         notes.add(f"{death}; restarting it")
 

@@ -13,7 +13,9 @@ _CORES_A_BATCH = 4
 _LARGEST_SCALE = 4
 # A run needs enough updates, however few steps it has.
 _STEPS_A_SCALE = 250_000
-_LEAST_ROMS_A_PROCESS = 8
+_LEAST_ENVS_A_PROCESS = 8
+# A process makes its emulators one after another, and this many take seconds.
+_MANY_ENVS = 64
 # Below this a step costs less than its share of the calls, and a further process would only add calls.
 _SLOW_STEP_SECONDS = 0.0002
 # So that some have a step to take while others wait for their actions.
@@ -59,9 +61,12 @@ def _share_envs(config: Config, game: Findings, cores: int) -> list[int]:
     if game.step_seconds > _SLOW_STEP_SECONDS:
         # Python's lock lets one process step its envs on one core only.
         wanted = cores
+    elif config.learn.max_lag:
+        to_feed_the_cores = min(cores // _CORES_A_BATCH, envs // _LEAST_ENVS_A_PROCESS)
+        wanted = max(to_feed_the_cores, min(cores, envs // _MANY_ENVS))
     else:
-        # Without lag, a seed repeats only if one process plays all.
-        wanted = min(cores // _CORES_A_BATCH, envs // _LEAST_ROMS_A_PROCESS) if config.learn.max_lag else 1
+        # A seed repeats only if one process plays all.
+        wanted = 1
     processes = min(processes or max(1, wanted), envs)
     return [(envs + index) // processes for index in range(processes)]
 

@@ -15,37 +15,37 @@ log = logging.getLogger(__name__)
 class EpsilonGreedy(nn.Module):
     """Logits whose softmax is the epsilon-greedy choice in each branch, and the best action's value."""
 
-    other_and_best: Tensor
-    log_epsilon: Tensor
+    epsilon: Tensor
+    uniform: Tensor
 
     def __init__(self, settings: DqnSettings, branches: Branches) -> None:
         super().__init__()
         self.settings, self.branches = settings, branches
-        self.register_buffer("other_and_best", torch.zeros(2, sum(branches.sizes)))
-        self.register_buffer("log_epsilon", torch.zeros(()))
+        self.register_buffer("epsilon", torch.ones(()))
+        self.register_buffer("uniform", 1 / branches.counts.repeat_interleave(branches.counts))
 
     def prepare(self, steps: int, exploring: bool) -> None:
-        settings, counts = self.settings, self.branches.counts
+        settings = self.settings
         scheduled = 1 - (1 - settings.epsilon_final) * min(1, steps / settings.epsilon_steps)
         # Kept off 0, whose logarithm is infinite, and off 1, which would hide the greedy action.
-        epsilon = min(max(scheduled if exploring else settings.epsilon_eval, 1e-8), 0.999)
-        other = epsilon / counts.repeat_interleave(counts)
-        self.other_and_best.copy_(torch.stack([other, 1 - epsilon + other]).log())
-        self.log_epsilon.fill_(epsilon).log_()
+        self.epsilon.fill_(min(max(scheduled if exploring else settings.epsilon_eval, 1e-8), 0.999))
 
     def q_values(self, outputs: Tensor, values: Tensor) -> Tensor:
         return outputs
 
+    def preferred(self, outputs: Tensor, q: Tensor) -> Tensor:
+        """The chances of one branch's actions, when the choice is not a random one."""
+        return (q.argmax(1, keepdim=True) == torch.arange(q.shape[1], device=q.device)).float()
+
     def forward(self, outputs: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        q = self.q_values(outputs, values)
-        parts = list(zip(self.branches.split(q), self.branches.sizes, strict=True))
+        q, split = self.q_values(outputs, values), self.branches.split
         if self.settings.rank_actions:
             # A mask is applied after the policy file. It may strike out the best action, so all must stay in order.
-            ranks = [part.sort(descending=True).indices.sort().indices for part, _ in parts]
-            logits = torch.cat(ranks, 1).float() * self.log_epsilon
+            ranks = [part.sort(descending=True).indices.sort().indices for part in split(q)]
+            logits = torch.cat(ranks, 1).float() * self.epsilon.log()
         else:
-            is_best = [part.argmax(1, keepdim=True) == torch.arange(size, device=q.device) for part, size in parts]
-            logits = torch.where(torch.cat(is_best, 1), self.other_and_best[1], self.other_and_best[0])
+            preferred = torch.cat(list(map(self.preferred, split(outputs), split(q))), 1)
+            logits = (self.epsilon * self.uniform + (1 - self.epsilon) * preferred).log()
         return logits, self.branches.best(q)
 
 

@@ -18,7 +18,7 @@ class Estimates(NamedTuple):
     """`[N]`, in the order of the batch's flattened steps."""
     targets: Tensor
     """`[N, heads]`."""
-    explained_variance: Tensor
+    figures: dict[str, Tensor]
 
 
 class Critic(nn.Module):
@@ -62,12 +62,16 @@ class Critic(nn.Module):
             advantages = losses.standardized(advantages, floor)
         targets = values.flatten(0, 1) + by_head
         explained = 1 - by_head[:, 0].var(correction=0) / (targets[:, 0].var(correction=0) + 1e-8)
-        return Estimates(advantages, targets, explained)
+        figures = {"explained_variance": explained}
+        if self.rnd:
+            spreads = by_head.std(0, correction=0) * by_head.new_tensor(weights)
+            figures |= {**self.rnd.figures, "intrinsic_share": spreads[1] / (spreads.sum() + 1e-12)}
+        return Estimates(advantages, targets, figures)
 
     def terms(self, value_loss: Tensor, estimates: Estimates, rows: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """Its share of the loss on these rows, and its figures to log."""
         loss = self.settings.value_coef * value_loss
-        figures = {"value_loss": value_loss, "explained_variance": estimates.explained_variance}
+        figures = {"value_loss": value_loss, **estimates.figures}
         if self.rnd:
             figures["rnd_loss"] = self.rnd.loss(rows)
             loss = loss + figures["rnd_loss"]

@@ -18,7 +18,7 @@ from playfield_trainer.config.algorithms import DqnSettings, TraceSettings
 from playfield_trainer.models.branches import Branches, masked
 from playfield_trainer.models.inputs import Observed
 
-_TILT = 6.0
+_TILT, _GREED = 6.0, 3.0
 
 
 class TiltedHistograms(EpsilonGreedy):
@@ -38,6 +38,10 @@ class TiltedHistograms(EpsilonGreedy):
     def q_values(self, outputs: Tensor, values: Tensor) -> Tensor:
         # Training hardly shapes a tail. A steep tilt would move all the mass there, and the best action would be that.
         return self.histogram.mean(self.tilted(outputs, self.histogram.without_tails(values)))
+
+    def preferred(self, outputs: Tensor, q: Tensor) -> Tensor:
+        """Actions that are nearly as good as the best get tried too. A tilt says how nearly, at any scale of reward."""
+        return (_GREED * _TILT * outputs).softmax(1)
 
 
 class QLambda(nn.Module):

@@ -11,8 +11,10 @@ from playfield_trainer.algorithms.objective import Setup
 from playfield_trainer.algorithms.returns import running_sums
 from playfield_trainer.config.algorithms import RndSettings
 from playfield_trainer.models.encoders import NATURE, SMALL, layers_for, orthogonal, width_of
-from playfield_trainer.models.inputs import Inputs, Observed, RunningMoments, select_rows
+from playfield_trainer.models.inputs import Frames, Inputs, Observed, RunningMoments, select_rows
 from playfield_trainer.models.networks import input_shape, lay_channels_last, run_layers
+
+_OLD_FRAMES = 16
 
 
 class BonusScale(nn.Module):
@@ -37,6 +39,23 @@ class BonusScale(nn.Module):
         return errors / (self.moments.variance.sqrt() + 1e-8)
 
 
+class _OldFrames:
+    """One frame each from some of the earlier updates, all alike likely (Vitter 1985). A resumed run gathers anew."""
+
+    def __init__(self) -> None:
+        self.frames: list[Frames] = []
+        self._offered = 0
+
+    def offer(self, frame: Frames) -> None:
+        self._offered += 1
+        # Its own generator, since what is only logged must not change what is learned.
+        place = np.random.default_rng(self._offered).integers(self._offered)
+        if len(self.frames) < _OLD_FRAMES:
+            self.frames.append(frame)
+        elif place < _OLD_FRAMES:
+            self.frames[place] = frame
+
+
 def _joined(x: Observed) -> Tensor:
     parts = [part for part in (x.image, x.vector) if part is not None]
     return parts[0] if len(parts) == 1 else torch.cat([part.flatten(1).float() for part in parts], 1)
@@ -56,7 +75,9 @@ class Rnd(nn.Module):
         self.target, self.predictor = nn.Sequential(*target).requires_grad_(False), nn.Sequential(*predictor)
         for _ in range(2):
             self.predictor.extend([nn.ReLU(), orthogonal(nn.Linear(width_of(target), width_of(target)))])
-        self.scale = BonusScale(self.settings.rnd_gamma)
+        self.scale, self._old = BonusScale(self.settings.rnd_gamma), _OldFrames()
+        self.figures: dict[str, Tensor] = {}
+        """Of the last `bonuses`."""
         for layers in (self.target, self.predictor):
             lay_channels_last(layers)
 
@@ -71,7 +92,20 @@ class Rnd(nn.Module):
         self._targets = run_layers(self.target, self._frames)
         errors = (run_layers(self.predictor, self._frames) - self._targets).square().mean(1)
         scaled: Tensor = self.scale(errors.view_as(batch.rewards))
+        self.figures = {
+            "bonus_mean": scaled.mean(),
+            "bonus_deviation": scaled.std(correction=0),
+            "rnd_error_new": errors.mean(),
+        }
+        if self._old.frames:
+            self.figures["rnd_error_old"] = self._error_on(self._old.frames)
+        self._old.offer(batch.frames[batch.next_observations[-1, :1, -1]])
         return scaled
+
+    def _error_on(self, frames: list[Frames]) -> Tensor:
+        first = torch.zeros(1, 1, dtype=torch.int64, device=frames[0].pixels.device)
+        x = torch.cat([_joined(self.inputs(frame, first)) for frame in frames])
+        return (run_layers(self.predictor, x) - run_layers(self.target, x)).square().mean()
 
     def loss(self, rows: Tensor) -> Tensor:
         """`rows` is a minibatch in random order."""
