@@ -58,3 +58,7 @@ def printable(text: object) -> str:
 def first_line(error: BaseException) -> str:
     """A library's error, cut down to fit in one of our messages."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+def counted(count: int, one: str, many: str = "") -> str:
+    return f"{count} {one if count == 1 else many or f'{one}s'}"

@@ -217,21 +217,20 @@ def test_a_batch_that_is_given_or_stored_stays_on_any_machine():
 
 
 @pytest.mark.parametrize(
-    ("arguments", "cores", "described"),
+    ("arguments", "cores", "described", "threads"),
     [
-        ("pong", 2, "2 cores: 16 envs in 1 process, 1 policy server, 1 learner thread"),
-        ("pong", 16, "16 cores: 64 envs in 4 processes, 4 policy servers, 8 learner threads"),
-        ("pong --steps 100k", 64, "64 cores: 16 envs in 2 processes, 2 policy servers, 8 learner threads"),
-        ("pong --preset reference", 16, "16 cores: 8 envs in 1 process, 1 policy server, 16 learner threads"),
-        (
-            "pong --envs 6 --env-processes 3 --threads 5",
-            2,
-            "2 cores: 6 envs in 3 processes, 1 policy server, 5 learner threads",
-        ),
+        ("pong", 2, "16 envs in 1 process, 1 policy server", [1, 2]),
+        ("pong", 16, "64 envs in 4 processes, 4 policy servers", [8, 11]),
+        ("pong --steps 100k", 64, "16 envs in 2 processes, 2 policy servers", [8, 8]),
+        ("pong --algo ppo --batch-rollouts 320", 2, "320 envs in 2 processes, 1 policy server", [1, 1]),
+        ("pong --preset reference", 16, "8 envs in 1 process, 1 policy server", [16, 16]),
+        ("pong --envs 6 --env-processes 3 --threads 5", 2, "6 envs in 3 processes, 1 policy server", [5, 5]),
     ],
 )
-def test_processes_and_threads_suit_the_cores(arguments, cores, described):
-    assert lay_out(plan(*arguments.split(), cores=cores).config, Findings(), cores).describe() == described
+def test_processes_and_threads_suit_the_cores(arguments, cores, described, threads):
+    config = plan(*arguments.split(), cores=cores).config
+    assert lay_out(config, Findings(), cores).describe() == f"{cores} cores: {described}"
+    assert [config.learner_threads(cores, slow_pictures=slow) for slow in (False, True)] == threads
 
 
 def test_a_changed_learning_setting_gets_a_folder_of_its_own_and_finds_it_again():

@@ -10,6 +10,7 @@ import scipy.stats
 import torch
 
 from playfield_trainer.algorithms.batch import side_by_side
+from playfield_trainer.algorithms.shifts import shifted
 from playfield_trainer.config.resolve import new_config
 from playfield_trainer.learning.agent import Agent
 from playfield_trainer.models.inputs import Observed
@@ -239,6 +240,28 @@ def test_actions_that_are_nearly_the_best_are_tried_too():
     agent.prepare_policy(0, exploring=False)
     logits, _ = agent.objective.head(torch.tensor([[1, 1 - math.log(3) / 18, 0, 0, 0, 0]]), torch.zeros(1, 71))
     assert logits.softmax(1)[0].tolist() == pytest.approx([0.715, 0.245, 0.01, 0.01, 0.01, 0.01], abs=1e-4)
+
+
+def test_shifts_move_whole_stacks_by_a_stride_or_not_at_all():
+    image, rng = torch.zeros(16, 2, 36, 36), np.random.default_rng(0)
+    image[:, :, 10, 20] = torch.arange(1.0, 17)[:, None]
+    places = []
+    for _ in range(200):
+        moved = shifted(Observed(image), 0.45, rng).image
+        assert torch.equal(moved.sum((2, 3)), image.sum((2, 3)))
+        assert torch.equal(moved[:, 0], moved[:, 1])
+        places += map(tuple, moved[:, 0].nonzero()[:, 1:].tolist())
+    assert set(places) == {(row, column) for row in (6, 10, 14) for column in (16, 20, 24)}
+    assert places.count((10, 20)) / len(places) == pytest.approx(0.6, abs=0.04)
+
+
+def test_shifts_begin_only_as_the_run_goes_on():
+    def loss(done, share):
+        agent = make(algo="dqn", clip_rewards=True, replay_start=0, gamma_start=0, shift_share=share)
+        agent.batcher.done = done
+        return first_terms(agent)["loss"]
+
+    assert loss(0, 1) == loss(0, 0) == loss(0.5, 0) != loss(0.5, 1)
 
 
 def test_the_discount_rises_by_a_steady_factor_until_half_of_the_run():

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from playfield.errors import counted
 from playfield_env_client.games import Findings
 from playfield_trainer.config.recipes import RECIPES
 from playfield_trainer.config.resolve import BATCHES, Config
@@ -39,19 +40,14 @@ class Layout(NamedTuple):
     """In each env client."""
     servers: int
     server_threads: int
-    learner_threads: int
     cores: int
 
     def env_threads(self, envs: int) -> int:
         return math.ceil(self.cores * envs / sum(self.envs))
 
     def describe(self) -> str:
-        def counted(count: int, one: str, many: str = "") -> str:
-            return f"{count} {one if count == 1 else many or f'{one}s'}"
-
-        players = f"{counted(sum(self.envs), 'env')} in {counted(len(self.envs), 'process', 'processes')}"
-        rest = [counted(self.servers, "policy server"), counted(self.learner_threads, "learner thread")]
-        return f"{counted(self.cores, 'core')}: {', '.join([players, *rest] if self.envs else rest)}"
+        players = f"{counted(sum(self.envs), 'env')} in {counted(len(self.envs), 'process', 'processes')}, "
+        return f"{counted(self.cores, 'core')}: {players if self.envs else ''}{counted(self.servers, 'policy server')}"
 
 
 def _share_envs(config: Config, game: Findings, cores: int) -> list[int]:
@@ -77,4 +73,4 @@ def lay_out(config: Config, game: Findings, cores: int, servers: int | None = No
     servers = servers or max(1, min(serving_cores, len(envs)))
     # DQN's learner fills a core. With only one more, a second group has nowhere to run and only doubles the calls.
     groups = 1 if config.run.algo == "dqn" and config.learn.max_lag and cores <= 2 else 2
-    return Layout(envs, groups, servers, max(1, serving_cores // servers), config.learner_threads(cores), cores)
+    return Layout(envs, groups, servers, max(1, serving_cores // servers), cores)

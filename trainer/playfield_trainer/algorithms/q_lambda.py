@@ -14,6 +14,7 @@ from playfield_trainer.algorithms.batch import Batch
 from playfield_trainer.algorithms.histograms import BINS, Histogram
 from playfield_trainer.algorithms.objective import Setup, Terms
 from playfield_trainer.algorithms.priorities import Priorities
+from playfield_trainer.algorithms.shifts import shifted
 from playfield_trainer.config.algorithms import DqnSettings, TraceSettings
 from playfield_trainer.models.branches import Branches, masked
 from playfield_trainer.models.inputs import Observed
@@ -50,6 +51,7 @@ class QLambda(nn.Module):
         if not (setup.config.learn.clip_rewards or setup.config.learn.scale_rewards):
             raise InvalidArgument("dqn's histograms need rewards that are clipped or scaled, or pass --target-network")
         self.settings, self.traces = setup.config[DqnSettings], setup.config[TraceSettings]
+        self._shift_share = 0.0 if setup.game.is_grid else self.traces.shift_share
         self.network = setup.network(values=BINS)
         self.head = TiltedHistograms(self.settings, self.network.branches)
         self.replay = setup.replay(self.settings.replay_capacity)
@@ -95,7 +97,9 @@ class QLambda(nn.Module):
         targets, errors = self._targets(batch, inputs, played)
         self.priorities.note(ages, errors.view(*batch.actions.shape, -1))
 
+        # Shifts slow the first learning, and pay once there is enough to learn by heart.
+        share = self._shift_share * min(1, 2 * batch.done)
         order = torch.from_numpy(rng.permutation(len(played))).to(played.device)
         for rows in order.tensor_split(math.ceil(len(order) / self.settings.replay_batch)):
-            chosen = self.head.tilted(*self._heads(inputs[rows]), played[rows])
+            chosen = self.head.tilted(*self._heads(shifted(inputs[rows], share, rng)), played[rows])
             yield {"loss": self.head.histogram.loss(chosen, targets[rows]), "q_value": targets[rows].mean()}

@@ -79,13 +79,16 @@ class Config:
         """How many emulators an env client should run."""
         return self.run.envs or min(self.learn.batch_rollouts, 4096)
 
-    def learner_threads(self, cores: int) -> int:
-        """A synchronous learner has the machine to itself while it runs. One that overlaps may share it with emulators,
-        and its threads wait for each other at every operation, so one without a core stalls them all."""
+    def learner_threads(self, cores: int, *, slow_pictures: bool) -> int:
+        """A synchronous learner has the machine to itself while it runs. One that overlaps takes its share of the work:
+        its threads wait for each other at every operation, so one without a core stalls them all.
+
+        `slow_pictures` are those learned on a CPU in float32, which makes DQN's learner two thirds of the work.
+        """
         values = self.values()
         rows = values.get("minibatch") or values.get("replay_batch") or self.batch_steps
-        share = cores // 2 if self.learn.max_lag else cores
-        return self.run.threads or max(1, min(share, rows // _LEAST_ROWS_A_THREAD))
+        share = math.ceil(2 * cores / 3) if slow_pictures and self.run.algo == "dqn" else cores // 2
+        return self.run.threads or max(1, min(share if self.learn.max_lag else cores, rows // _LEAST_ROWS_A_THREAD))
 
     @property
     def batch_steps(self) -> int:

@@ -14,7 +14,7 @@ from torch import Tensor
 from playfield import watchdog
 from playfield.cores import usable_cores
 from playfield.data.rollout import Rollout
-from playfield.errors import InvalidArgument
+from playfield.errors import InvalidArgument, counted
 from playfield.spec import GameSpec, PolicySpec, Version
 from playfield.user_code import blaming
 from playfield_trainer.algorithms.batch import Batch, Steps, side_by_side
@@ -51,12 +51,13 @@ class Learner:
         self._game, self._run, self._settings = game, config.run, config.learn
         # In a team, an error may as well be another rank's death, which a restart does mend.
         self._users_classes = () if team.in_team() else config.classes.values()
-        torch.set_num_threads(config.learner_threads(usable_cores()))
         device, dtype = choose_hardware(config.run)
+        is_slow = device.type == "cpu" and dtype == torch.float32 and game.screen and not game.is_grid
+        torch.set_num_threads(threads := config.learner_threads(usable_cores(), slow_pictures=is_slow))
         if not game.screen:
             # Features go through layers too small to gain from less.
             dtype = torch.float32
-        self.hardware = f"{device}, {str(dtype).removeprefix('torch.')}"
+        self.hardware = f"{device}, {str(dtype).removeprefix('torch.')}, {counted(threads, 'thread')}"
         torch.manual_seed(config.run.seed)
         np.random.seed(config.run.seed)
         random.seed(config.run.seed)
