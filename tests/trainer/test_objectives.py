@@ -240,6 +240,8 @@ def test_actions_that_are_nearly_the_best_are_tried_too():
     agent.prepare_policy(0, exploring=False)
     logits, _ = agent.objective.head(torch.tensor([[1, 1 - math.log(3) / 18, 0, 0, 0, 0]]), torch.zeros(1, 71))
     assert logits.softmax(1)[0].tolist() == pytest.approx([0.715, 0.245, 0.01, 0.01, 0.01, 0.01], abs=1e-4)
+    faint, _ = agent.objective.head(torch.tensor([[1e-3, 0, 0, 0, 0, 0]]), torch.zeros(1, 71))
+    assert faint.softmax(1)[0, 0] > 0.9
 
 
 def test_shifts_move_whole_stacks_by_a_stride_or_not_at_all():

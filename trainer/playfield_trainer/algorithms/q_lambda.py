@@ -42,7 +42,10 @@ class TiltedHistograms(EpsilonGreedy):
 
     def preferred(self, outputs: Tensor, q: Tensor) -> Tensor:
         """Actions that are nearly as good as the best get tried too. A tilt says how nearly, at any scale of reward."""
-        return (_GREED * _TILT * outputs).softmax(1)
+        tilts = _TILT * (outputs - outputs.mean(1, keepdim=True))
+        # Before any reward all tilts are tiny. Following them anyway keeps to one action for a while, and so gets far.
+        spread = tilts.square().mean(1, keepdim=True).sqrt().clamp(1e-6, 1)
+        return (_GREED * tilts / spread).softmax(1)
 
 
 class QLambda(nn.Module):
