@@ -263,7 +263,7 @@ def test_shifts_begin_only_as_the_run_goes_on():
         agent.batcher.done = done
         return first_terms(agent)["loss"]
 
-    assert loss(0, 1) == loss(0, 0) == loss(0.5, 0) != loss(0.5, 1)
+    assert loss(0.25, 1) == loss(0.25, 0) == loss(0.5, 0) != loss(0.5, 1)
 
 
 def test_the_discount_rises_by_a_steady_factor_until_half_of_the_run():

@@ -20,6 +20,8 @@ from playfield_trainer.models.branches import Branches, masked
 from playfield_trainer.models.inputs import Observed
 
 _TILT, _GREED = 6.0, 3.0
+# Shares of the run. Shifts slow the first learning, and pay once there is enough to learn by heart.
+_SHIFTS_RISE = (0.25, 0.5)
 
 
 class TiltedHistograms(EpsilonGreedy):
@@ -100,8 +102,7 @@ class QLambda(nn.Module):
         targets, errors = self._targets(batch, inputs, played)
         self.priorities.note(ages, errors.view(*batch.actions.shape, -1))
 
-        # Shifts slow the first learning, and pay once there is enough to learn by heart.
-        share = self._shift_share * min(1, 2 * batch.done)
+        share = self._shift_share * float(np.interp(batch.done, _SHIFTS_RISE, (0, 1)))
         order = torch.from_numpy(rng.permutation(len(played))).to(played.device)
         for rows in order.tensor_split(math.ceil(len(order) / self.settings.replay_batch)):
             chosen = self.head.tilted(*self._heads(shifted(inputs[rows], share, rng)), played[rows])

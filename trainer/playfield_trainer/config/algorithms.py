@@ -126,7 +126,7 @@ class TraceSettings:
     )
     shift_share: float = setting(
         FROM_RECIPE,
-        "share of pictures (not grids) that are learned shifted; it rises to this by half of the run",
+        "share of pictures (not grids) that are learned shifted; it rises to this in the second quarter of the run",
         low=0,
         high=1,
         absent=0.0,
