@@ -11,11 +11,11 @@ from collections import defaultdict
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from playfield_lab.report.command import to_csv
 
 from benchmarks.tables import rewrite, table
 from playfield_lab.report import plots
 from playfield_lab.report.comparison import ALL_GAMES, Comparison
+from playfield_lab.report.files import to_csv
 from playfield_lab.report.runs import load_runs
 from playfield_lab.study.record import EVALUATION, MANIFEST
 from playfield_trainer.run.stored import EPISODES, METRICS, SUMMARY

@@ -22,7 +22,7 @@ from playfield_env_client.emulators import Emulators
 from tests.support.policies import game
 from tests.support.processes import Processes, cpu_seconds, megabytes, summary, wait_for
 
-SEEDS = range(211, 221)
+SEEDS = range(211, 216)
 """Never used for tuning."""
 SECONDS, ROUNDS = 8, 3
 

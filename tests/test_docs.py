@@ -1,3 +1,4 @@
+import importlib
 import re
 import runpy
 import shlex
@@ -22,6 +23,13 @@ def test_every_documented_command_parses():
     assert len(commands) > 15
     for command in commands:
         parse_command_line(shlex.split(command, comments=True))
+
+
+@pytest.mark.slow
+def test_every_benchmark_can_be_imported():
+    for path in (ROOT / "benchmarks").glob("[a-z]*.py"):
+        if path.stem != "stopwatch":
+            assert importlib.import_module(f"benchmarks.{path.stem}").__doc__
 
 
 def test_every_link_leads_somewhere():

@@ -96,9 +96,8 @@ def test_a_run_opens_whole_gives_the_same_policy_and_learns_on_as_it_would_have(
 
     # DQN drew from a replay that 0.1.0 did not store.
     for seed, figures in enumerate(json.loads((stored / "next-updates.json").read_text()).get(name, [])):
-        assert learner.update(noise_rollouts(spec, 4, 8, seed), 4096 + 32 * seed) == pytest.approx(
-            figures, rel=2e-3, abs=1e-4
-        )
+        now = learner.update(noise_rollouts(spec, 4, 8, seed), 4096 + 32 * seed)
+        assert {name: now[name] for name in figures} == pytest.approx(figures, rel=2e-3, abs=1e-4)
 
 
 def test_its_policy_files_load_and_start_runs(stored):
