@@ -26,13 +26,16 @@ class Drowsy(nn.Module):
         yield {"loss": self.network.value_head.bias.square().sum()}
 
 
-def rate(cores):
+def simulate(cores):
     sizes = {"env-processes": cores, "batch-rollouts": 16 * cores, "policy-servers": max(1, cores // 4)}
     flags = [f"--algo={__name__}:Drowsy", "--rollout-steps=16", *(f"--{flag}={size}" for flag, size in sizes.items())]
-    return pace("benchmarks.sleepy_game:Sleepy-v0", *flags, warm_up=1024 * cores).rate
+    return pace("benchmarks.sleepy_game:Sleepy-v0", *flags, warm_up=1024 * cores)
 
 
 def scaling():
-    rates = {cores: rate(cores) for cores in (1, 4, 16)}
-    rows = [(cores, f"{value:,.0f}", f"{value / cores / rates[1]:.0%}") for cores, value in rates.items()]
-    return table(["Simulated emulator cores", f"Steps a second, slowed {SLOWER} times", "Of perfect scaling"], rows)
+    paces, rows = {cores: simulate(cores) for cores in (1, 4, 16)}, []
+    for cores, (rate, cpu_ms, _) in paces.items():
+        busy = rate * sum(cpu_ms.values()) / 1000
+        rows.append((cores, f"{rate:,.0f}", f"{rate / cores / paces[1].rate:.0%}", f"{busy:.1f}"))
+    header = ["Simulated emulator cores", f"Steps a second, slowed {SLOWER} times", "Of perfect", "Real cores busy"]
+    return table(header, rows)
