@@ -29,7 +29,7 @@ class Drowsy(nn.Module):
 def simulate(cores):
     sizes = {"env-processes": cores, "batch-rollouts": 16 * cores, "policy-servers": max(1, cores // 4)}
     flags = [f"--algo={__name__}:Drowsy", "--rollout-steps=16", *(f"--{flag}={size}" for flag, size in sizes.items())]
-    return pace("benchmarks.sleepy_game:Sleepy-v0", *flags, warm_up=1024 * cores)
+    return pace("benchmarks.sleepy_game:Sleepy-v0", *flags, seconds=20, warm_up=512 * cores)
 
 
 def scaling():

@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
-SLOWER = 10
+SLOWER = 30
 STEP_SECONDS = SLOWER * 0.00027
 
 
