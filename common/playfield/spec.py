@@ -94,6 +94,10 @@ class GameSettings:
     )
 
     @property
+    def has_picture(self) -> bool:
+        return self.screen and not self.is_grid
+
+    @property
     def is_grid(self) -> bool:
         return self.screen and min(self.frame_height, self.frame_width) < SMALLEST_PICTURE
 

@@ -27,8 +27,8 @@ def batch_scale(config: Config, given: Mapping[str, Any], cores: int) -> int:
     """For a new run. A larger batch uses more cores and learns less from a step, so it only ever saves wall time."""
     run = config.run
     is_tuned = (run.preset, run.recipe) == ("fast", RECIPES[-1]) and run.algo in ("dqn", "ppo") and not run.rnd
-    has_picture = config.game.screen and not config.game.is_grid
-    if not (is_tuned and has_picture) or run.actions or run.cpu_seconds or given.keys() & {*BATCHES, "learning_rate"}:
+    can_grow = is_tuned and config.game.has_picture and not (run.actions or run.cpu_seconds)
+    if not can_grow or given.keys() & {*BATCHES, "learning_rate"}:
         return 1
     return max(1, min(cores // _CORES_A_BATCH, run.steps // _STEPS_A_SCALE, _LARGEST_SCALE))
 

@@ -56,7 +56,7 @@ class QLambda(nn.Module):
         if not (setup.config.learn.clip_rewards or setup.config.learn.scale_rewards):
             raise InvalidArgument("dqn's histograms need rewards that are clipped or scaled, or pass --target-network")
         self.settings, self.traces = setup.config[DqnSettings], setup.config[TraceSettings]
-        self._shift_share = 0.0 if setup.game.is_grid else self.traces.shift_share
+        self._shift_share = self.traces.shift_share if setup.game.has_picture else 0.0
         self.network = setup.network(values=BINS)
         self.head = TiltedHistograms(self.settings, self.network.branches)
         self.replay = setup.replay(self.settings.replay_capacity)

@@ -203,7 +203,7 @@ def new_config(given: Mapping[str, Any], game_defaults: Mapping[str, Any] | None
     seen = build(GameSettings, {**(game_defaults or {}), **given})
     traits = {
         "other_games": not is_atari(given),
-        "small_games": not is_atari(given) and (seen.is_grid or not seen.screen),
+        "small_games": not is_atari(given) and not seen.has_picture,
         "rnd": chosen["rnd"],
         "with_target": given.get("target_network", not given.keys().isdisjoint(settings_of(TargetSettings))),
     }

@@ -52,7 +52,7 @@ class Learner:
         # In a team, an error may as well be another rank's death, which a restart does mend.
         self._users_classes = () if team.in_team() else config.classes.values()
         device, dtype = choose_hardware(config.run)
-        is_slow = device.type == "cpu" and dtype == torch.float32 and game.screen and not game.is_grid
+        is_slow = device.type == "cpu" and dtype == torch.float32 and game.has_picture
         torch.set_num_threads(threads := config.learner_threads(usable_cores(), slow_pictures=is_slow))
         if not game.screen:
             # Features go through layers too small to gain from less.

@@ -96,7 +96,7 @@ class Network(nn.Module):
         self._channels_last = game.screen and (name in ENCODERS or _takes_channels_last(self.encoder, shape))
         if self._channels_last:
             lay_channels_last(self.encoder)
-        self._has_costly_start = game.screen and not game.is_grid and name in ENCODERS
+        self._has_costly_start = game.has_picture and name in ENCODERS
         self.mixer = _Mixer(features, game.features) if game.screen and game.features else None
         self.action_head = nn.Linear(features, len(game.actions))
         self.value_head = nn.Linear(features, values)
