@@ -14,6 +14,7 @@ from playfield_trainer.algorithms.shifts import shifted
 from playfield_trainer.config.resolve import new_config
 from playfield_trainer.learning.agent import Agent
 from playfield_trainer.models.inputs import Observed
+from playfield_trainer.models.two_passes import TwoPasses
 from tests.support.policies import game, noise_rollouts
 from tests.support.toys import SMALL
 
@@ -244,16 +245,17 @@ def test_actions_that_are_nearly_the_best_are_tried_too():
     assert faint.softmax(1)[0, 0] > 0.9
 
 
-def test_shifts_move_whole_stacks_by_a_stride_or_not_at_all():
+@pytest.mark.parametrize(("begun", "step"), [(False, 4), (True, 1)])
+def test_shifts_move_whole_stacks_by_a_stride_or_not_at_all(begun, step):
     image, rng = torch.zeros(16, 2, 36, 36), np.random.default_rng(0)
     image[:, :, 10, 20] = torch.arange(1.0, 17)[:, None]
     places = []
     for _ in range(200):
-        moved = shifted(Observed(image), 0.45, rng).image
+        moved = shifted(Observed(image, begun=begun), 0.45, rng).image
         assert torch.equal(moved.sum((2, 3)), image.sum((2, 3)))
         assert torch.equal(moved[:, 0], moved[:, 1])
         places += map(tuple, moved[:, 0].nonzero()[:, 1:].tolist())
-    assert set(places) == {(row, column) for row in (6, 10, 14) for column in (16, 20, 24)}
+    assert set(places) == {(10 + down, 20 + right) for down in (-step, 0, step) for right in (-step, 0, step)}
     assert places.count((10, 20)) / len(places) == pytest.approx(0.6, abs=0.04)
 
 
@@ -272,3 +274,25 @@ def test_the_discount_rises_by_a_steady_factor_until_half_of_the_run():
         batcher.done = done
         discounts.append(batcher.batch(side_by_side(ROLLOUTS)).discounts[0, 0].item())
     assert discounts == pytest.approx([0.84, 0.96, 0.99, 0.99])
+
+
+@pytest.mark.parametrize("features", [0, 3])
+def test_kept_first_layer_outputs_give_what_the_pictures_would(features):
+    spec = game(frame_height=44, frame_width=52, features=features)
+    agent = Agent(spec, new_config({"algo": "dqn"}), torch.device("cpu"), torch.float32)
+    network, batch = agent.objective.network, agent.batcher.batch(side_by_side(noise_rollouts(spec, 11, 16)))
+    network.inputs.observe(batch.frames)
+    plain = network.features(network.inputs(batch.frames, batch.observations))
+    inputs, rows = (
+        TwoPasses(network, batch.frames, batch.observations, first_layer_rests=True),
+        torch.arange(175, 0, -7),
+    )
+    torch.testing.assert_close(network.features(inputs.whole), plain, atol=1e-4, rtol=0)
+    for learns in (False, True):
+        network.train_first_layer(learns)
+        network.zero_grad()
+        features = network.features(inputs[rows])
+        features.sum().backward()
+        torch.testing.assert_close(features, plain[rows], atol=1e-4, rtol=0)
+        assert inputs[rows].begun != learns
+        assert (network.encoder[0].weight.grad is not None) == learns

@@ -18,6 +18,7 @@ from playfield_trainer.algorithms.shifts import shifted
 from playfield_trainer.config.algorithms import DqnSettings, TraceSettings
 from playfield_trainer.models.branches import Branches, masked
 from playfield_trainer.models.inputs import Observed
+from playfield_trainer.models.two_passes import TwoPasses
 
 _TILT, _GREED = 6.0, 3.0
 # Shares of the run. Shifts slow the first learning, and pay once there is enough to learn by heart.
@@ -57,6 +58,7 @@ class QLambda(nn.Module):
             raise InvalidArgument("dqn's histograms need rewards that are clipped or scaled, or pass --target-network")
         self.settings, self.traces = setup.config[DqnSettings], setup.config[TraceSettings]
         self._shift_share = self.traces.shift_share if setup.game.has_picture else 0.0
+        self._first_layer_rests = setup.config.learn.first_layer_every > 1
         self.network = setup.network(values=BINS)
         self.head = TiltedHistograms(self.settings, self.network.branches)
         self.replay = setup.replay(self.settings.replay_capacity)
@@ -97,9 +99,9 @@ class QLambda(nn.Module):
             return
         ages = self.priorities.draw(max(1, round(self.settings.replay_ratio * new)), new, rng)
         batch = self.replay.of_ages(ages)
-        inputs = self.network.inputs(batch.frames, batch.observations)
+        inputs = TwoPasses(self.network, batch.frames, batch.observations, first_layer_rests=self._first_layer_rests)
         played = self.network.branches.columns(batch.actions.flatten())
-        targets, errors = self._targets(batch, inputs, played)
+        targets, errors = self._targets(batch, inputs.whole, played)
         self.priorities.note(ages, errors.view(*batch.actions.shape, -1))
 
         share = self._shift_share * float(np.interp(batch.done, _SHIFTS_RISE, (0, 1)))

@@ -3,7 +3,6 @@
 import dataclasses
 
 import numpy as np
-import torch
 
 from playfield_trainer.models.inputs import Observed
 
@@ -13,11 +12,15 @@ _PARTS = 8
 
 
 def shifted(x: Observed, share: float, rng: np.random.Generator) -> Observed:
-    """About `share` of the rows move by -4, 0 or 4 pixels each way. A part moves as one, which is a quick copy."""
+    """About `share` of the rows move by -4, 0 or 4 pixels each way. What leaves at one edge comes in at the other."""
     if x.image is None or not share:
         return x
-    parts = [
-        part.roll((_PIXELS * rng.integers(-1, 2, size=2)).tolist(), (1, 2)) if rng.random() < share else part
-        for part in x.image.permute(0, 2, 3, 1).tensor_split(_PARTS)
-    ]
-    return dataclasses.replace(x, image=torch.cat(parts).permute(0, 3, 1, 2))
+    # In memory order, a part that moves as one is two block copies. `Tensor.roll` takes ten times as long.
+    pictures = x.image.permute(0, 2, 3, 1)
+    _, height, width, channels = pictures.shape
+    size, moved = height * width * channels, pictures.new_empty(pictures.shape)
+    for old, new in zip(pictures.flatten(1).tensor_split(_PARTS), moved.flatten(1).tensor_split(_PARTS), strict=True):
+        down, right = (1 if x.begun else _PIXELS) * rng.integers(-1, 2, size=2) * (rng.random() < share)
+        offset = (down * width + right) * channels % size
+        new[:, offset:], new[:, :offset] = old[:, : size - offset], old[:, size - offset :]
+    return dataclasses.replace(x, image=moved.permute(0, 3, 1, 2))

@@ -42,10 +42,12 @@ class Observed:
     """`[N, channels, height, width]`."""
     vector: Tensor | None = None
     legal: Tensor | None = None
+    begun: bool = False
+    """The image has been through the network's first layer already."""
 
     def __getitem__(self, rows: Tensor) -> "Observed":
         image = None if self.image is None else select_rows(self.image, rows)
-        return Observed(image, _rows(self.vector, rows), _rows(self.legal, rows))
+        return Observed(image, _rows(self.vector, rows), _rows(self.legal, rows), self.begun)
 
 
 def _rows(tensor: Tensor | None, rows: Any) -> Tensor | None:
@@ -171,14 +173,17 @@ class Inputs(nn.Module):
         """`stacks` is `[..., stack]` positions in `frames`. Returns a row for each."""
         stacks = stacks.flatten(0, -2)
         image = self._image(frames.pixels, stacks, dtype or self.dtype) if self.screen else None
-        vector = None if self.vector is None else self.vector(_rows(frames.features, stacks[:, -1]))
-        return Observed(image, vector, _rows(frames.legal, stacks[:, -1]))
+        return Observed(image, *self.beside_image(frames, stacks[:, -1]))
+
+    def beside_image(self, frames: Frames, newest: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        """The vectors and the legal actions of these frames."""
+        return None if self.vector is None else self.vector(_rows(frames.features, newest)), _rows(frames.legal, newest)
 
     def _image(self, frames: Tensor, stacks: Tensor, dtype: torch.dtype) -> Tensor:
         """Each frame that is needed is scaled once, however many stacks hold it."""
         if stacks.numel() < len(frames):
             needed, stacks = stacks.unique(return_inverse=True)
-            frames = frames[needed]
+            frames = frames.index_select(0, needed)
         scaled = self.scaled(frames, dtype)
         scaled = scaled.reshape(*scaled.shape[:3], -1)
         merges = scaled.is_cpu and not self._is_grid and stacks.shape[1] * scaled.shape[3] <= _MOST_MERGED_CHANNELS

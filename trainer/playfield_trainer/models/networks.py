@@ -41,7 +41,7 @@ def run_layers(layers: nn.Module, x: Tensor) -> Tensor:
             for chunk in rows.tensor_split(max(1, chunks)):
                 outputs.append(layers(chunk))
                 watchdog.moved()
-        return torch.cat(outputs).float()
+        return (torch.cat(outputs) if len(outputs) > 1 else outputs[0]).float()
 
     return team.split_rows(compute, x)
 
@@ -97,6 +97,8 @@ class Network(nn.Module):
         if self._channels_last:
             lay_channels_last(self.encoder)
         self._has_costly_start = game.has_picture and name in ENCODERS
+        self.has_strided_start = self._has_costly_start and name != "impala"
+        self.first_layer_learns = True
         self.mixer = _Mixer(features, game.features) if game.screen and game.features else None
         self.action_head = nn.Linear(features, len(game.actions))
         self.value_head = nn.Linear(features, values)
@@ -116,6 +118,12 @@ class Network(nn.Module):
         """The first convolution on a picture has 1% of the weights, and its gradient is a third of a training pass."""
         if self._has_costly_start:
             next(self.encoder.children()).requires_grad_(wanted)
+            self.first_layer_learns = wanted
+
+    def halves(self) -> tuple[nn.Module, nn.Module]:
+        """Of a built-in encoder: the first convolution with its activation, and the rest."""
+        assert isinstance(self.encoder, nn.Sequential)
+        return self.encoder[:2], self.encoder[2:]
 
     def features(self, x: Observed, *, plainly: bool = False) -> Tensor:
         """`plainly` is as a policy file computes them: in one piece, and in one process."""
@@ -123,6 +131,8 @@ class Network(nn.Module):
         assert main is not None
         if plainly:
             encoded: Tensor = self.encoder(main)
+        elif x.begun:
+            encoded = run_layers(self.halves()[1], main)
         else:
             encoded = run_layers(self.encoder, main if self._channels_last else main.contiguous())
         return encoded if self.mixer is None else self.mixer(encoded, x.vector)
