@@ -46,7 +46,7 @@ def algorithms():
         ]
         return " ".join([algo, *flags]), *(f"{one.rate:,.0f} ({one.megabytes:,.0f})" for one in paces)
 
-    rows = [row("ppo"), row("ppo", "--rnd"), *map(row, ("a2c", "a3c", "pg", "dqn"))]
+    rows = [row("ppo"), row("ppo", "--rnd"), *map(row, ("a2c", "a3c", "pg", "dqn")), row("dqn", "--rnd")]
     return table(["Steps a second (MB)", "Half the batch", *SIZES[1:]], rows)
 
 

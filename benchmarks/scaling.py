@@ -2,18 +2,13 @@
 
 import contextlib
 import os
-import statistics
 import sys
-import time
 import traceback
 
+from benchmarks.bare import Learning
 from benchmarks.tables import table
 from benchmarks.training import pace
 from playfield.cores import usable_cores
-from playfield.spec import PolicySpec, Version
-from playfield_cli.process import keep_freed_memory
-from playfield_trainer.config.resolve import new_config
-from tests.support.policies import game, noise_rollouts
 
 DEVICES = ("cuda", "cpu")
 SECONDS = 5
@@ -61,26 +56,12 @@ def scaling():
 
 
 def update(given):
-    from playfield_trainer.learning.learner import Learner
-
-    spec, config = game(), new_config(given)
-    one, times = Learner(spec, config), []
-    rollouts = noise_rollouts(spec, config.learn.batch_rollouts, config.learn.rollout_steps)
-    for _ in range(9):
-        began = time.perf_counter()
-        one.update(rollouts, 0)
-        one.export(PolicySpec(spec, "ppo", 0, Version()), exploring=True)
-        times.append(time.perf_counter() - began)
-    seconds = statistics.median(times[2:])
-    return f"{1000 * seconds:,.0f}", f"{len(rollouts) * config.learn.rollout_steps / seconds:,.0f}"
+    learning = Learning(given)
+    seconds = learning.seconds_an_update()
+    return f"{1000 * seconds:,.0f}", f"{learning.steps / seconds:,.0f}"
 
 
 def learner():
-    """Updates and exports on one batch, in a process that is set up as the trainer's is."""
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    keep_freed_memory(1024)
-    import torch
-
     dqn = {"algo": "dqn", "replay_start": 0}
     batches = {
         "`fast` DQN": dqn,
@@ -94,4 +75,6 @@ def learner():
         for name, given in batches.items()
         for device in DEVICES
     ]
+    import torch  # Only now that `Learning` has set the process up.
+
     return table([torch.cuda.get_device_name(), "Learner", "Milliseconds an update", "Steps a second"], rows)

@@ -1,6 +1,5 @@
 """Playfield's training against the peers', in alternation on the same cores."""
 
-import contextlib
 import math
 import shutil
 import statistics
@@ -8,18 +7,15 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks import learning
+from benchmarks.bare import emulator_rate, milliseconds_a_step
 from benchmarks.tables import spread, table
 from benchmarks.training_peers import cleanrl_rate, cleanrl_steps_to_18, sb3_rate
-from playfield.cores import usable_cores
-from playfield_env_client.emulators import Emulators
-from tests.support.policies import game
 from tests.support.processes import Processes, cpu_seconds, megabytes, summary, wait_for
 
 SEEDS = range(211, 216)
@@ -57,21 +53,8 @@ def pace(*arguments, seconds=SECONDS, warm_up=3000):
     return Pace(steps / (last["wall_seconds"] - first["wall_seconds"]), costs, memory)
 
 
-def emulator_rate(seconds):
-    """ale-py's vector env with its preprocessing and random actions, one on each core."""
-    groups = [Emulators(game(), 8) for _ in range(usable_cores())]
-    for group in groups:
-        group.reset(0)
-
-    def rate(emulators):
-        began, steps, rng = time.perf_counter(), 0, np.random.default_rng(0)
-        with contextlib.closing(emulators):
-            while time.perf_counter() - began < seconds:
-                steps += len(emulators.step(rng.integers(6, size=8)).rewards)
-        return steps / (time.perf_counter() - began)
-
-    with ThreadPoolExecutor(len(groups)) as pool:
-        return sum(pool.map(rate, groups))
+def has_bfloat16():
+    return "bf16" in Path("/proc/cpuinfo").read_text()
 
 
 def rates():
@@ -96,11 +79,14 @@ def rates():
         ("`fast` DQN in float32", lambda: pace("pong", float32).rate, bare),
         ("`fast` PPO", lambda: pace("pong", "--algo=ppo").rate, bare),
     ]
-    measured = defaultdict(list)
+    if not has_bfloat16():
+        contenders = [contender for contender in contenders if "float32" not in contender[0]]
+    measured, parts = defaultdict(list), []
     for _ in range(ROUNDS):
         for name, measure, _ in contenders:
             measured[name].append(measure())
             print(name, round(measured[name][-1]), file=sys.stderr)
+        parts.append(milliseconds_a_step(measured[bare][-1]))
     rows = [
         (
             name,
@@ -110,13 +96,23 @@ def rates():
         )
         for name, _, other in contenders
     ]
-    services = {"env": "the env client", "trainer": "the trainer", "serve": "the policy server"}
-    costs = (f"{spread([one.cpu_ms[key] for one in paces], 2)} ms in {name}" for key, name in services.items())
     return (
         table(["", "Steps a second", "Ratio", "to"], rows)
-        + f"\n\nA step of the default costs {', '.join(costs)}. "
-        + f"All four processes hold {spread([one.megabytes for one in paces])} MB."
+        + f"\n\n{_costs([one.cpu_ms for one in paces], parts)}"
+        + f"\n\nAll four processes hold {spread([one.megabytes for one in paces])} MB, before replay fills."
     )
+
+
+def _costs(served, bare):
+    """Both have each round's milliseconds, by service."""
+    services = {"env": ["env"], "server": ["serve"], "trainer": ["trainer"], "all": ["env", "serve", "trainer"]}
+
+    def row(name, keys):
+        ours, floor = (np.array([sum(one[key] for key in keys) for one in rounds]) for rounds in (served, bare))
+        return name.title(), spread(ours, 2), spread(floor, 2), spread(ours / floor, 2)
+
+    columns = ["CPU ms a step, by default", "In a run", "Its emulator, inference or learner alone", "Ratio"]
+    return table(columns, [row(name, keys) for name, keys in services.items()])
 
 
 def cuda():
