@@ -42,7 +42,8 @@ def settings_table(settings):
 
 def presets_table(preset):
     plain = {name: shown_default(item) for name, item in settings_of(*GROUPS).items()}
-    variants = [{"algo": algo} for algo in settings_of(*GROUPS)["algo"].choices] + [{"rnd": True}]
+    variants = [{"algo": algo} for algo in settings_of(*GROUPS)["algo"].choices]
+    variants += [{"algo": algo, "rnd": True} for algo in ("ppo", "dqn")]
     configs = [new_config({"preset": preset, **variant}) for variant in variants]
     changed = [
         name

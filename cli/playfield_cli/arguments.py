@@ -22,8 +22,9 @@ class _Parser(argparse.ArgumentParser):
 @functools.cache
 def _usual_values() -> dict[str, Any]:
     """Those of the default run, and for a setting that it does not read, of the first that does."""
-    variants: list[dict[str, Any]] = [{"game": "pong"}, {"optimizer": "adamw"}, {"algo": "ppo", "rnd": True}]
+    variants: list[dict[str, Any]] = [{"game": "pong"}, {"optimizer": "adamw"}, {"game": "pong", "rnd": True}]
     variants += [*({"algo": algo} for algo in ALGORITHMS), {"algo": "dqn", "target_network": True}]
+    variants.append({"algo": "ppo", "rnd": True})
     return dict(ChainMap(*(new_config(variant).values() for variant in variants)))
 
 

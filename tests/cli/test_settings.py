@@ -48,7 +48,8 @@ def plan(*arguments, cores=1):
         ("pong --algo dqn --entropy-coef 0", "entropy_coef is not used by dqn"),
         ("pong --n-step 3 --clip 0.1", "n_step is not used by ppo"),
         ("pong --rnd-coef 1", "rnd_coef is not used without --rnd"),
-        ("pong --algo dqn --rnd", "rnd does not apply to dqn"),
+        ("pong --algo pg --rnd", "rnd does not apply to pg"),
+        ("pong --algo dqn --rnd --rnd-gamma 0.9", "rnd_gamma is not used by dqn"),
         ("pong --algo dqn --replay-capacity 10", "learning would never start"),
     ],
 )
@@ -79,9 +80,18 @@ def test_each_modification_switches_alone(flag):
     assert [name for name in plain if plain[name] != changed[name]] == [flag[2:].partition("=")[0].replace("-", "_")]
 
 
-def test_rnd_changes_no_other_setting():
-    plain, curious = (plan("pong", flag).config.values() for flag in ("--algo=ppo", "--rnd"))
+def test_rnd_changes_no_other_setting_of_ppo():
+    plain, curious = (plan("pong", "--algo=ppo", *flags).config.values() for flags in ([], ["--rnd"]))
     assert plain.items() - curious.items() == {("rnd", False)}
+
+
+def test_rnd_on_atari_is_dqn_with_a_recipe_of_its_own():
+    plain, curious = (plan("pong", *flags).config for flags in ([], ["--rnd"]))
+    assert curious.algorithm == "dqn-rnd"
+    assert curious.run.steps > plain.run.steps
+    assert not curious.learn.life_ends_return
+    for arguments in ("pong --rnd --rnd-gamma 0.9", "pong --rnd --recipe 0.1.0", "CartPole-v1 --rnd"):
+        assert plan(*arguments.split()).config.algorithm == "ppo-rnd"
 
 
 def test_a_file_saved_on_windows_and_flags_that_override_it(tmp_path):
@@ -171,7 +181,7 @@ def test_a_setting_that_is_left_out_keeps_its_stored_value():
         ("ALE/Pong-v5 --learning-rate 1e-3 --n-step 3", "pong-dqn-0"),
         ("pong --epochs 3", "pong-ppo-0"),
         ("pong --entropy-coef 0", "pong-ppo-0"),
-        ("pong --rnd", "pong-ppo-rnd-0"),
+        ("pong --rnd", "pong-dqn-rnd-0"),
         ("pong --preset reference", "pong-ppo-0"),
         ("pong --recipe 0.1.0", "pong-ppo-0"),
         ("CartPole-v1", "CartPole-v1-ppo-0"),

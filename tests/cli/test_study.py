@@ -49,7 +49,7 @@ def test_variants_get_equal_frames_and_equal_lag(tmp_path):
     assert (config.run.rnd, config.run.steps) == (True, 200_000)
 
 
-@pytest.mark.parametrize(("change", "algo"), [("gamma = 0.9", "dqn"), ("clip = 0.1", "ppo"), ("rnd = true", "ppo")])
+@pytest.mark.parametrize(("change", "algo"), [("gamma = 0.9", "dqn"), ("clip = 0.1", "ppo"), ("rnd = true", "dqn")])
 def test_variants_that_name_no_algorithm_share_one(tmp_path, change, algo):
     tasks = plan(tmp_path, f'games = ["pong"]\n[variants]\nchanged = {{ {change} }}\na2c = {{ algo = "a2c" }}').tasks
     assert [task.config.run.algo for task in tasks.values()] == [algo, algo, "a2c"]

@@ -26,6 +26,7 @@ VARIANTS = [
         ("pg", {}),
         ("dqn", {"replay_start": 0, "replay_capacity": 100, "double_q": preset == "fast"}),
         ("dqn", {"replay_start": 0, "replay_capacity": 100, "replay_batch": 32, "target_network": False}),
+        ("dqn", {"replay_start": 0, "replay_capacity": 100, "replay_batch": 32, "rnd": True}),
     ]
 ]
 
@@ -50,7 +51,8 @@ def test_a_restored_learner_goes_on_exactly_as_the_first(given):
     if first.agent.replay is not None:
         second.agent.replay.restore(first.agent.replay.take_unsaved())
     figures = [learner.update(noise_rollouts(spec, 4, 8, seed=1), 32) for learner in (first, second)]
-    figures[0].pop("rnd_error_old", None)
+    for one in figures:
+        one.pop("rnd_error_old", None)
     assert figures[0] == figures[1]
     np.testing.assert_equal(first.arrays(), second.arrays())
     moved = {name for name, array in first.arrays().items() if not np.array_equal(array, start[name])}
@@ -117,10 +119,11 @@ def test_a_late_reward_is_waited_for_and_a_time_limit_is_no_end(toy, algo):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("algo", ["ppo", "dqn"])
 @pytest.mark.parametrize("seed", [0, *soak(1, 2)])
-def test_rnd_finds_a_sparse_reward_that_ppo_alone_does_not(seed):
+def test_rnd_finds_a_sparse_reward_that_is_not_found_without_it(algo, seed):
     def opens_the_lock(rnd):
-        updates = learn(LOCK, seed=seed, rnd=rnd, batch_rollouts=16, rollout_steps=16)
+        updates = learn(LOCK, algo=algo, seed=seed, rnd=rnd, batch_rollouts=16, rollout_steps=16, **QUICK.get(algo, {}))
         return any(any(scores) for _, scores in itertools.islice(updates, 94))
 
     assert opens_the_lock(rnd=True)

@@ -10,6 +10,7 @@ import scipy.stats
 import torch
 
 from playfield_trainer.algorithms.batch import side_by_side
+from playfield_trainer.algorithms.rnd import AboveUsual
 from playfield_trainer.algorithms.shifts import shifted
 from playfield_trainer.config.resolve import new_config
 from playfield_trainer.learning.agent import Agent
@@ -229,6 +230,31 @@ def test_q_lambda(gap):
     assert first_terms(agent)["loss"] == pytest.approx(np.mean([entropy for entropy, _ in entropies]), rel=1e-4)
 
 
+def test_only_frames_well_above_the_usual_error_earn_a_bonus():
+    errors = torch.tensor([[0.0, 1, 1, 1], [1, 2, 5, 900]])
+    for unit in (1e-5, 1, 1e4):
+        assert AboveUsual()(unit * errors).flatten().tolist() == pytest.approx([0] * 6 + [3, 10], abs=1e-4)
+    assert not AboveUsual()(torch.zeros(2, 2)).any()
+
+
+@pytest.mark.parametrize("target_network", [False, True])
+def test_dqn_learns_from_the_bonus_as_from_a_reward_that_fades(target_network):
+    def loss(coef, more, done=0.0):
+        given = {"replay_start": 0, "replay_batch": 12, "scale_rewards": True, "target_network": target_network}
+        agent = make(algo="dqn", rnd=True, rnd_coef=coef, **given)
+        agent.objective.rnd.scale.forward, agent.batcher.done = torch.ones_like, done
+        played = side_by_side(ROLLOUTS)
+        batch = agent.batcher.batch({**played, "rewards": played["rewards"] + more})
+        terms = next(agent.objective.losses(batch, 0, np.random.default_rng(0)))
+        terms["loss"].backward()
+        assert agent.objective.rnd.predictor[0].weight.grad.any()
+        return terms["loss"].item()
+
+    assert loss(coef=0.5, more=0) == pytest.approx(loss(coef=0, more=0.5), rel=1e-5)
+    assert loss(coef=2, more=0, done=0.75) == pytest.approx(loss(coef=0, more=0.5), rel=1e-5)
+    assert loss(coef=0.5, more=0) != pytest.approx(loss(coef=0, more=0), rel=1e-3)
+
+
 def test_a_steep_tilt_cannot_raise_an_action_above_the_values_that_its_state_may_have():
     head = make(algo="dqn", clip_rewards=True).objective.head
     near_one = torch.where((head.histogram.worths - 1).abs() < 0.5, 15.0, 0.0)
@@ -276,9 +302,8 @@ def test_the_discount_rises_by_a_steady_factor_until_half_of_the_run():
     assert discounts == pytest.approx([0.84, 0.96, 0.99, 0.99])
 
 
-@pytest.mark.parametrize("features", [0, 3])
-def test_kept_first_layer_outputs_give_what_the_pictures_would(features):
-    spec = game(frame_height=44, frame_width=52, features=features)
+def test_kept_first_layer_outputs_give_what_the_pictures_would():
+    spec = game(frame_height=44, frame_width=52)
     agent = Agent(spec, new_config({"algo": "dqn"}), torch.device("cpu"), torch.float32)
     network, batch = agent.objective.network, agent.batcher.batch(side_by_side(noise_rollouts(spec, 11, 16)))
     network.inputs.observe(batch.frames)

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from playfield_trainer.algorithms import losses, returns
 from playfield_trainer.algorithms.batch import Batch
 from playfield_trainer.algorithms.objective import Setup
-from playfield_trainer.algorithms.rnd import Rnd
-from playfield_trainer.config.algorithms import CriticSettings
+from playfield_trainer.algorithms.rnd import BonusScale, Rnd
+from playfield_trainer.config.algorithms import CriticSettings, RndCriticSettings
 
 
 class Estimates(NamedTuple):
@@ -28,7 +28,10 @@ class Critic(nn.Module):
         super().__init__()
         self.settings = setup.config[CriticSettings]
         self.network = setup.network(values=2 if setup.config.run.rnd else 1)
-        self.rnd = Rnd(setup) if setup.config.run.rnd else None
+        self.rnd = None
+        if setup.config.run.rnd:
+            self._rnd_gamma = setup.config[RndCriticSettings].rnd_gamma
+            self.rnd = Rnd(setup, BonusScale(self._rnd_gamma))
 
     def stored(self) -> dict[str, nn.Module | None]:
         return {"network": self.network, "rnd": self.rnd}
@@ -44,7 +47,7 @@ class Critic(nn.Module):
         if self.rnd:
             rewards.append(self.rnd.bonuses(batch, rng))
             # Curiosity outlasts a game, so that dying is not what keeps the agent from exploring.
-            discounts.append(torch.full_like(batch.discounts, self.rnd.settings.rnd_gamma))
+            discounts.append(torch.full_like(batch.discounts, self._rnd_gamma))
             weights.append(self.rnd.settings.rnd_coef)
         by_head = returns.advantages(
             torch.stack(rewards, -1),

@@ -13,6 +13,7 @@ from playfield_trainer.algorithms.losses import q_learning_loss
 from playfield_trainer.algorithms.objective import Setup, Terms
 from playfield_trainer.algorithms.q_lambda import QLambda
 from playfield_trainer.algorithms.returns import n_step_sums
+from playfield_trainer.algorithms.rnd import RndRewards
 from playfield_trainer.config.algorithms import DqnSettings, TargetSettings
 from playfield_trainer.models.branches import masked
 
@@ -36,9 +37,10 @@ class Dqn(nn.Module):
         self.head = (_Dueling if self.targets.dueling else EpsilonGreedy)(self.settings, self.network.branches)
         self.replay = setup.replay(self.settings.replay_capacity)
         self._warm_up = WarmUp(self.settings, self.replay)
+        self.rnd = RndRewards(setup) if setup.config.run.rnd else None
 
-    def stored(self) -> dict[str, nn.Module]:
-        return {"network": self.network, "target": self.target}
+    def stored(self) -> dict[str, nn.Module | None]:
+        return {"network": self.network, "target": self.target, "rnd": self.rnd}
 
     def losses(self, batch: Batch, steps: int, rng: np.random.Generator) -> Iterator[Terms]:
         """Stores the batch, then yields a loss for each gradient step that the replay ratio has made due."""
@@ -50,7 +52,12 @@ class Dqn(nn.Module):
             return
         per_step = settings.replay_ratio / settings.replay_batch
         for _ in range(int(steps * per_step), int(after * per_step)):
-            yield self._terms(self.replay.sample_steps(settings.replay_batch, self.targets.n_step, rng))
+            sample = self.replay.sample_steps(settings.replay_batch, self.targets.n_step, rng)
+            if self.rnd:
+                first_steps = torch.arange(settings.replay_batch, device=sample.actions.device)
+                yield self.rnd.added_to(self._terms(self.rnd.rewarded(sample, rng)), first_steps)
+            else:
+                yield self._terms(sample)
 
     def _terms(self, sample: Batch) -> Terms:
         """Of the first step of each stretch."""

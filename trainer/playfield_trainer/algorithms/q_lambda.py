@@ -14,6 +14,7 @@ from playfield_trainer.algorithms.batch import Batch
 from playfield_trainer.algorithms.histograms import BINS, Histogram
 from playfield_trainer.algorithms.objective import Setup, Terms
 from playfield_trainer.algorithms.priorities import Priorities
+from playfield_trainer.algorithms.rnd import RndRewards
 from playfield_trainer.algorithms.shifts import shifted
 from playfield_trainer.config.algorithms import DqnSettings, TraceSettings
 from playfield_trainer.models.branches import Branches, masked
@@ -64,9 +65,10 @@ class QLambda(nn.Module):
         self.replay = setup.replay(self.settings.replay_capacity)
         self.priorities = Priorities(self.replay)
         self._warm_up = WarmUp(self.settings, self.replay)
+        self.rnd = RndRewards(setup) if setup.config.run.rnd else None
 
-    def stored(self) -> dict[str, nn.Module]:
-        return {"network": self.network, "priorities": self.priorities}
+    def stored(self) -> dict[str, nn.Module | None]:
+        return {"network": self.network, "priorities": self.priorities, "rnd": self.rnd}
 
     def _heads(self, inputs: Observed) -> tuple[Tensor, Tensor]:
         return self.network.heads(self.network.features(inputs))
@@ -99,6 +101,8 @@ class QLambda(nn.Module):
             return
         ages = self.priorities.draw(max(1, round(self.settings.replay_ratio * new)), new, rng)
         batch = self.replay.of_ages(ages)
+        if self.rnd:
+            batch = self.rnd.rewarded(batch, rng)
         inputs = TwoPasses(self.network, batch.frames, batch.observations, first_layer_rests=self._first_layer_rests)
         played = self.network.branches.columns(batch.actions.flatten())
         targets, errors = self._targets(batch, inputs.whole, played)
@@ -108,4 +112,5 @@ class QLambda(nn.Module):
         order = torch.from_numpy(rng.permutation(len(played))).to(played.device)
         for rows in order.tensor_split(math.ceil(len(order) / self.settings.replay_batch)):
             chosen = self.head.tilted(*self._heads(shifted(inputs[rows], share, rng)), played[rows])
-            yield {"loss": self.head.histogram.loss(chosen, targets[rows]), "q_value": targets[rows].mean()}
+            terms = {"loss": self.head.histogram.loss(chosen, targets[rows]), "q_value": targets[rows].mean()}
+            yield self.rnd.added_to(terms, rows) if self.rnd else terms

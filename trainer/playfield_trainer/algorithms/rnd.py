@@ -1,5 +1,6 @@
 """Random network distillation (Burda et al. 2018): a frame is as novel as a predictor is wrong about it."""
 
+import dataclasses
 import math
 
 import numpy as np
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from playfield_trainer.algorithms.batch import Batch
-from playfield_trainer.algorithms.objective import Setup
+from playfield_trainer.algorithms.objective import Setup, Terms
 from playfield_trainer.algorithms.returns import running_sums
 from playfield_trainer.config.algorithms import RndSettings
 from playfield_trainer.models.encoders import NATURE, SMALL, layers_for, orthogonal, width_of
@@ -15,6 +16,7 @@ from playfield_trainer.models.inputs import Frames, Inputs, Observed, RunningMom
 from playfield_trainer.models.networks import input_shape, lay_channels_last, run_layers
 
 _OLD_FRAMES = 16
+_USUAL, _LARGEST_EXCESS = 2.0, 10.0
 
 
 class BonusScale(nn.Module):
@@ -37,6 +39,13 @@ class BonusScale(nn.Module):
         self.carry.copy_(sums[-1].mean())
         self.moments.observe(sums.flatten())
         return errors / (self.moments.variance.sqrt() + 1e-8)
+
+
+class AboveUsual(nn.Module):
+    """How far an error is beyond twice the batch's median, in medians. Merely staying alive earns next to nothing."""
+
+    def forward(self, errors: Tensor) -> Tensor:
+        return (errors / (errors.median() + 1e-12) - _USUAL).clamp(0, _LARGEST_EXCESS)
 
 
 class _OldFrames:
@@ -62,7 +71,11 @@ def _joined(x: Observed) -> Tensor:
 
 
 class Rnd(nn.Module):
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, scale: nn.Module, slope: float = 0.01, further_layers: int = 2) -> None:
+        """`scale` turns the predictor's `[T, B]` errors into bonuses.
+
+        Both networks' activations have `slope` below zero. The predictor has `further_layers` more than the target.
+        """
         super().__init__()
         self.settings = setup.config[RndSettings]
         sizes = NATURE if setup.config.learn.network == "nature" else SMALL
@@ -71,11 +84,11 @@ class Rnd(nn.Module):
         shape = input_shape(game, stack=1)
         if game.screen and game.features:
             shape = (math.prod(shape) + game.features,)
-        target, predictor = (layers_for(shape, sizes, nn.LeakyReLU(inplace=True)) for _ in range(2))
+        target, predictor = (layers_for(shape, sizes, nn.LeakyReLU(slope, inplace=True)) for _ in range(2))
         self.target, self.predictor = nn.Sequential(*target).requires_grad_(False), nn.Sequential(*predictor)
-        for _ in range(2):
+        for _ in range(further_layers):
             self.predictor.extend([nn.ReLU(), orthogonal(nn.Linear(width_of(target), width_of(target)))])
-        self.scale, self._old = BonusScale(self.settings.rnd_gamma), _OldFrames()
+        self.scale, self._old = scale, _OldFrames()
         self.figures: dict[str, Tensor] = {}
         """Of the last `bonuses`."""
         for layers in (self.target, self.predictor):
@@ -111,3 +124,21 @@ class Rnd(nn.Module):
         """`rows` is a minibatch in random order."""
         rows = rows[: math.ceil(self.settings.rnd_share * len(rows))]
         return (run_layers(self.predictor, select_rows(self._frames, rows)) - self._targets[rows]).square().mean()
+
+
+class RndRewards(Rnd):
+    """For action values, which have no second head: the bonus joins the reward. Replayed steps get today's bonus."""
+
+    def __init__(self, setup: Setup) -> None:
+        # Nearly linear networks soon learn a new mixture of old sights, and a new sight then stands out twice as far.
+        super().__init__(setup, AboveUsual(), slope=0.5, further_layers=0)
+
+    def rewarded(self, batch: Batch, rng: np.random.Generator) -> Batch:
+        # Some frames are always above the usual, so the bonus has to fade for the last policy to play for the score.
+        bonuses = self.settings.rnd_coef * (1 - batch.done) * self.bonuses(batch, rng)
+        self.figures["intrinsic_share"] = bonuses.sum() / (bonuses.sum() + batch.rewards.abs().sum() + 1e-12)
+        return dataclasses.replace(batch, rewards=batch.rewards + bonuses)
+
+    def added_to(self, terms: Terms, rows: Tensor) -> Terms:
+        loss = self.loss(rows)
+        return {**terms, **self.figures, "loss": terms["loss"] + loss, "rnd_loss": loss}

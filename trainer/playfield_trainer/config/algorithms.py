@@ -60,10 +60,10 @@ class RndSettings:
     """With --rnd."""
 
     rnd_coef: float = setting(
-        FROM_RECIPE, "weight of the intrinsic advantage; the extrinsic one has weight 1", low=0, elsewhere="int_coef"
-    )
-    rnd_gamma: float = setting(
-        FROM_RECIPE, "discount of the intrinsic return", low=0, high=0.9999, elsewhere="int_gamma"
+        FROM_RECIPE,
+        "weight of the intrinsic advantage, or under dqn of the bonus at the run's start; the game's own has weight 1",
+        low=0,
+        elsewhere="int_coef",
     )
     rnd_share: float = setting(
         FROM_RECIPE,
@@ -71,6 +71,15 @@ class RndSettings:
         low=0.001,
         high=1,
         elsewhere="update_proportion",
+    )
+
+
+@dataclass(frozen=True)
+class RndCriticSettings:
+    """ppo, a2c and a3c, with --rnd."""
+
+    rnd_gamma: float = setting(
+        FROM_RECIPE, "discount of the intrinsic return", low=0, high=0.9999, elsewhere="int_gamma"
     )
 
 
@@ -169,7 +178,11 @@ ALGORITHMS = {
     "a3c": Algorithm(f"{_HOME}.actor_critic:ActorCritic", (PolicySettings, CriticSettings), takes_rnd=True),
     "pg": Algorithm(f"{_HOME}.policy_gradient:PolicyGradient", (PolicySettings,)),
     "dqn": Algorithm(
-        f"{_HOME}.dqn:either", (DqnSettings, TraceSettings, TargetSettings), outputs="action values", on_policy=False
+        f"{_HOME}.dqn:either",
+        (DqnSettings, TraceSettings, TargetSettings),
+        takes_rnd=True,
+        outputs="action values",
+        on_policy=False,
     ),
 }
 

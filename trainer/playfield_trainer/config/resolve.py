@@ -18,7 +18,10 @@ from playfield.watchdog import Stalls
 from playfield_trainer.config.algorithms import (
     ALGORITHM_GROUPS,
     ALGORITHMS,
+    Algorithm,
+    CriticSettings,
     DqnSettings,
+    RndCriticSettings,
     RndSettings,
     TargetSettings,
     TraceSettings,
@@ -30,7 +33,7 @@ from playfield_trainer.config.settings import ENDLESS, LENGTHS, AdamwSettings, L
 T = TypeVar("T")
 
 _ALWAYS = (RunSettings, GameSettings, LearnSettings, Stalls)
-GROUPS = (*_ALWAYS, AdamwSettings, *ALGORITHM_GROUPS, RndSettings)
+GROUPS = (*_ALWAYS, AdamwSettings, *ALGORITHM_GROUPS, RndSettings, RndCriticSettings)
 
 BATCHES = ("batch_rollouts", "envs", "minibatch", "replay_batch")
 """What `batch_scale` multiplies."""
@@ -132,6 +135,10 @@ class Config:
         }
 
 
+def _rnd_groups(algorithm: Algorithm) -> list[type]:
+    return [RndSettings, RndCriticSettings] if CriticSettings in algorithm.groups else [RndSettings]
+
+
 def _groups_read(values: Mapping[str, Any]) -> list[type]:
     algorithm = algorithm_named(values["algo"])
     groups = [*_ALWAYS, *algorithm.groups]
@@ -143,14 +150,14 @@ def _groups_read(values: Mapping[str, Any]) -> list[type]:
         if not algorithm.takes_rnd:
             takers = ", ".join(name for name, other in ALGORITHMS.items() if other.takes_rnd)
             raise InvalidArgument(f"rnd does not apply to {values['algo']}: it works with {takers}")
-        groups.append(RndSettings)
+        groups += _rnd_groups(algorithm)
     return groups
 
 
 def _refuse_unread(given: Mapping[str, Any], groups: list[type], algo: str) -> None:
     if unread := given.keys() - settings_of(*groups).keys():
         name, where = min(unread), f"by {algo}"
-        if name in settings_of(RndSettings):
+        if name in settings_of(RndSettings, RndCriticSettings) and RndSettings not in groups:
             where = "without --rnd"
         elif name in settings_of(AdamwSettings):
             where = "without --optimizer adamw"
@@ -179,7 +186,8 @@ def overridden(values: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str,
 
 def reads_all(algo: str, given: Mapping[str, Any]) -> bool:
     algorithm = ALGORITHMS[algo]
-    unread = settings_of(*ALGORITHM_GROUPS).keys() - settings_of(*algorithm.groups).keys()
+    read = [*algorithm.groups, *_rnd_groups(algorithm)]
+    unread = settings_of(*ALGORITHM_GROUPS, RndCriticSettings).keys() - settings_of(*read).keys()
     return unread.isdisjoint(given) and (algorithm.takes_rnd or not given.get("rnd"))
 
 

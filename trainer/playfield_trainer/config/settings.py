@@ -33,7 +33,7 @@ class RunSettings:
     )
     preset: Literal["fast", "reference"] = setting("fast", "tuned for time to score, or the published settings")
     recipe: str = setting(RECIPES[-1], "the release whose presets to use", choices=RECIPES, absent="0.1.0")
-    rnd: bool = setting(False, "add a curiosity bonus by random network distillation (ppo, a2c, a3c)")
+    rnd: bool = setting(False, "add a curiosity bonus by random network distillation (not with pg)")
     init_from: Path | None = setting(
         None, "start from the weights of a run or a policy file", metavar="RUN|FILE", absent=None
     )
