@@ -12,12 +12,14 @@ import argparse
 import csv
 import functools
 import subprocess
+import tomllib
 from pathlib import Path
 
 import numpy as np
 import tomli_w
 from scipy import optimize, stats
 
+from benchmarks.tables import rewrite, table
 from benchmarks.training import pace
 from playfield.keywords import as_arguments
 from playfield_lab.report.files import to_csv
@@ -27,6 +29,7 @@ from playfield_trainer.run.stored import Run
 from tests.support.processes import PLAYFIELD, ROOT
 
 CURVES, TRIALS = (ROOT / "studies" / "results" / f"suite-{name}.csv" for name in ("curves", "trials"))
+SUITE = ROOT / "studies" / "suite.toml"
 POINTS, LAST_SHARE = 30, 0.15
 
 
@@ -122,9 +125,24 @@ def record(name, folder):
         )
         print(*rows[-1].values())
     TRIALS.write_bytes(to_csv([*(row for row in read(TRIALS) if row["trial"] != name), *rows]))
-    mean, low, high = geometric_mean([row["multiple"] for row in rows])
-    floor = " or more, since some scores are beyond its curves" if any(row["at_least"] for row in rows) else ""
-    print(f"0.1.0 needs {mean:.2f} times the CPU of {name} (95%: {low:.2f} to {high:.2f}){floor}")
+    rewrite(ROOT / "docs" / "results.md", "recipes", text := describe(read(TRIALS)))
+    print(text)
+
+
+def describe(rows):
+    """A line for each trial, and a column for each game of the suite."""
+    games, lines = tomllib.loads(SUITE.read_text())["games"], []
+    for name in dict.fromkeys(row["trial"] for row in rows):
+        runs = [row for row in rows if row["trial"] == name]
+        mean, low, high = geometric_mean([float(row["multiple"]) for row in runs])
+        cells = ["; ".join(_multiple(row) for row in runs if row["game"] == game) for game in games]
+        lines.append([name, len(runs), f"**{mean:.2f}** ({low:.2f} to {high:.2f})", *cells])
+    return table(["Trial", "Runs", "Multiple (95%)", *games], lines)
+
+
+def _multiple(row):
+    """With a plus if the score is beyond the curve's end."""
+    return f"{float(row['multiple']):.1f}{'+' if row['at_least'] == 'True' else ''}"
 
 
 if __name__ == "__main__":
