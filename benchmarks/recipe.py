@@ -12,7 +12,6 @@ import argparse
 import csv
 import functools
 import subprocess
-import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +28,6 @@ from playfield_trainer.run.stored import Run
 from tests.support.processes import PLAYFIELD, ROOT
 
 CURVES, TRIALS = (ROOT / "studies" / "results" / f"suite-{name}.csv" for name in ("curves", "trials"))
-SUITE = ROOT / "studies" / "suite.toml"
 POINTS, LAST_SHARE = 30, 0.15
 
 
@@ -130,19 +128,18 @@ def record(name, folder):
 
 
 def describe(rows):
-    """A line for each trial, and a column for each game of the suite."""
-    games, lines = tomllib.loads(SUITE.read_text())["games"], []
+    """A line for each trial."""
+    lines = []
     for name in dict.fromkeys(row["trial"] for row in rows):
         runs = [row for row in rows if row["trial"] == name]
         mean, low, high = geometric_mean([float(row["multiple"]) for row in runs])
-        cells = ["; ".join(_multiple(row) for row in runs if row["game"] == game) for game in games]
-        lines.append([name, len(runs), f"**{mean:.2f}** ({low:.2f} to {high:.2f})", *cells])
-    return table(["Trial", "Runs", "Multiple (95%)", *games], lines)
+        lines.append([name, f"**{mean:.2f}** ({low:.2f} to {high:.2f})", ", ".join(map(_multiple, runs))])
+    return table(["Trial", "Multiple (95%)", "Each run"], lines)
 
 
 def _multiple(row):
     """With a plus if the score is beyond the curve's end."""
-    return f"{float(row['multiple']):.1f}{'+' if row['at_least'] == 'True' else ''}"
+    return f"{row['game']} {float(row['multiple']):.1f}{'+' if row['at_least'] == 'True' else ''}"
 
 
 if __name__ == "__main__":
