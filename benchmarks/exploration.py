@@ -22,6 +22,8 @@ from tests.support.screens import bare_emulator, hold, restart
 TRIALS, PAGE = RESULTS / "exploration.csv", ROOT / "docs" / "results.md"
 MONTEZUMA, ROOM_ADDRESS = "montezuma_revenge", 3
 GAMES_A_POLICY, MOST_STEPS, ROOMS_A_ROW = 3, 1500, 4
+MOST_FRAMES = 18_000
+"""As in the RND paper. A policy that has run out of rewards may stand still for ever."""
 COLUMNS = {
     "trial": "Trial",
     "game": "Game",
@@ -74,7 +76,7 @@ def measured(name, run, rooms):
         "first_reward": first_step_with(1),
         "first_400": first_step_with(400),
         "last_20": round(run.summary["score"]),
-        "evaluation": round(playfield.evaluate(run).mean),
+        "evaluation": round(playfield.evaluate(run, max_frames=MOST_FRAMES).mean),
         "rooms": len(rooms) or "",
     }
 

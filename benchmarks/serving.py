@@ -47,7 +47,7 @@ class TritonCaller(contextlib.AbstractAsyncContextManager):
         """Triton's own server refuses a call above its batch limit."""
         self._client, self._model, self._most = triton.InferenceServerClient(address), model, most_rows
 
-    async def act(self, batch):
+    async def act(self, batch, features=None, legal=None):
         for part in (batch[start : start + self._most] for start in range(0, len(batch), self._most)):
             tensor = triton.InferInput("observations", list(part.shape), "UINT8").set_data_from_numpy(part)
             assert len((await self._client.infer(self._model, [tensor])).as_numpy("actions")) == len(part)
@@ -63,7 +63,7 @@ class MosecCaller(contextlib.AbstractAsyncContextManager):
     def __init__(self, address):
         self._address, self._idle = address.split(":"), []
 
-    async def act(self, batch):
+    async def act(self, batch, features=None, legal=None):
         reader, writer = self._idle.pop() if self._idle else await asyncio.open_connection(*self._address)
         writer.write(
             b"POST /inference HTTP/1.1\r\nHost: mosec\r\nContent-Length: %d\r\n\r\n%b" % (batch.size, batch.data)
