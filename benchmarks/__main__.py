@@ -12,6 +12,7 @@ from importlib import metadata
 from pathlib import Path
 
 from benchmarks.tables import rewrite
+from benchmarks.training import has_bfloat16
 from playfield.cores import usable_cores
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
@@ -40,7 +41,7 @@ def setting():
         name += f" (family {family[1]})"
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("torch", "onnxruntime", "grpcio", "ale-py"))
     return (
-        f"<sub>{usable_cores()} cores of {name}{' with bfloat16' * ('bf16' in cpu)}; "
+        f"<sub>{usable_cores()} cores of {name}{' with bfloat16' if has_bfloat16() else ''}; "
         f"Python {platform.python_version()}, {versions}; {datetime.date.today()}.</sub>"
     )
 

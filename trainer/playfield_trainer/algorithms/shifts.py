@@ -15,7 +15,7 @@ def shifted(x: Observed, share: float, rng: np.random.Generator) -> Observed:
     """About `share` of the rows move by -4, 0 or 4 pixels each way. What leaves at one edge comes in at the other."""
     if x.image is None or not share:
         return x
-    # In memory order, a part that moves as one is two block copies. `Tensor.roll` takes ten times as long.
+    # In memory order, a part moves by two block copies. `Tensor.roll` copies it all once for each axis.
     pictures = x.image.permute(0, 2, 3, 1)
     _, height, width, channels = pictures.shape
     size, moved = height * width * channels, pictures.new_empty(pictures.shape)
