@@ -308,10 +308,7 @@ def test_kept_first_layer_outputs_give_what_the_pictures_would():
     network, batch = agent.objective.network, agent.batcher.batch(side_by_side(noise_rollouts(spec, 11, 16)))
     network.inputs.observe(batch.frames)
     plain = network.features(network.inputs(batch.frames, batch.observations))
-    inputs, rows = (
-        TwoPasses(network, batch.frames, batch.observations, first_layer_rests=True),
-        torch.arange(175, 0, -7),
-    )
+    inputs, rows = TwoPasses(network, batch.frames, batch.observations), torch.arange(175, 0, -7)
     torch.testing.assert_close(network.features(inputs.whole), plain, atol=1e-4, rtol=0)
     for learns in (False, True):
         network.train_first_layer(learns)

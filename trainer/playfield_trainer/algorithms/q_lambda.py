@@ -59,7 +59,6 @@ class QLambda(nn.Module):
             raise InvalidArgument("dqn's histograms need rewards that are clipped or scaled, or pass --target-network")
         self.settings, self.traces = setup.config[DqnSettings], setup.config[TraceSettings]
         self._shift_share = self.traces.shift_share if setup.game.has_picture else 0.0
-        self._first_layer_rests = setup.config.learn.first_layer_every > 1
         self.network = setup.network(values=BINS)
         self.head = TiltedHistograms(self.settings, self.network.branches)
         self.replay = setup.replay(self.settings.replay_capacity)
@@ -103,7 +102,7 @@ class QLambda(nn.Module):
         batch = self.replay.of_ages(ages)
         if self.rnd:
             batch = self.rnd.rewarded(batch, rng)
-        inputs = TwoPasses(self.network, batch.frames, batch.observations, first_layer_rests=self._first_layer_rests)
+        inputs = TwoPasses(self.network, batch.frames, batch.observations)
         played = self.network.branches.columns(batch.actions.flatten())
         targets, errors = self._targets(batch, inputs.whole, played)
         self.priorities.note(ages, errors.view(*batch.actions.shape, -1))

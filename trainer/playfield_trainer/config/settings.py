@@ -139,6 +139,13 @@ class LearnSettings:
     optimizer_epsilon: float = setting(
         FROM_RECIPE, "inside the square root for RMSprop, else outside", low=1e-12, high=1, elsewhere="rms_prop_eps eps"
     )
+    init_scale: float = setting(
+        FROM_RECIPE,
+        "size of the `small` network's first weights, on pictures; smaller ones are overwritten sooner",
+        low=0.01,
+        high=10,
+        absent=1.0,
+    )
     first_layer_every: int = setting(
         FROM_RECIPE,
         "gradient steps for each one that also trains a built-in network's first convolution on a picture",

@@ -70,6 +70,14 @@ def _takes_channels_last(encoder: nn.Module, shape: Shape) -> bool:
     return True
 
 
+@torch.no_grad()
+def _scale_weights(encoder: nn.Module, scale: float) -> None:
+    """The encoder ends in a LayerNorm, so this changes little of what it computes, and much of how soon it learns."""
+    for layer in encoder.modules():
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            layer.weight.mul_(scale)
+
+
 class _Mixer(nn.Module):
     """Joins what the encoder made of the screen with the game's own features."""
 
@@ -92,13 +100,15 @@ class Network(nn.Module):
         self.inputs = Inputs(game, settings.whiten, dtype)
         self.branches = Branches(game.choices)
         self.encoder: nn.Module = (ENCODERS.get(name) or load_class(name))(shape)
+        if name == "small" and game.has_picture:
+            _scale_weights(self.encoder, settings.init_scale)
         features = _feature_count(name, self.encoder, shape)
         self._channels_last = game.screen and (name in ENCODERS or _takes_channels_last(self.encoder, shape))
         if self._channels_last:
             lay_channels_last(self.encoder)
         self._has_costly_start = game.has_picture and name in ENCODERS
-        self.has_strided_start = self._has_costly_start and name != "impala"
-        self.first_layer_learns = True
+        # Those of `impala` are larger than the picture.
+        self.keeps_first_outputs = self._has_costly_start and name != "impala" and settings.first_layer_every > 1
         self.mixer = _Mixer(features, game.features) if game.screen and game.features else None
         self.action_head = nn.Linear(features, len(game.actions))
         self.value_head = nn.Linear(features, values)
@@ -118,7 +128,10 @@ class Network(nn.Module):
         """The first convolution on a picture has 1% of the weights, and its gradient is a third of a training pass."""
         if self._has_costly_start:
             next(self.encoder.children()).requires_grad_(wanted)
-            self.first_layer_learns = wanted
+
+    @property
+    def first_layer_learns(self) -> bool:
+        return next(self.encoder.parameters()).requires_grad
 
     def halves(self) -> tuple[nn.Module, nn.Module]:
         """Of a built-in encoder: the first convolution with its activation, and the rest."""

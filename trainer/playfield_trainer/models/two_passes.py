@@ -1,4 +1,4 @@
-"""Observations that one update reads twice: all of them for its targets, and then in minibatches."""
+"""Observations that one update reads more than once: as a whole, and in minibatches."""
 
 import torch
 from torch import Tensor
@@ -16,10 +16,10 @@ class TwoPasses:
     They are a quarter of the size, and half of the arithmetic. They miss the few steps that it has taken since.
     """
 
-    def __init__(self, network: Network, frames: Frames, stacks: Tensor, *, first_layer_rests: bool) -> None:
+    def __init__(self, network: Network, frames: Frames, stacks: Tensor) -> None:
         """`stacks` is `[T, B, stack]`."""
         self._network, self._frames, self._stacks = network, frames, stacks
-        begins = first_layer_rests and network.has_strided_start and stacks.is_cpu
+        begins = network.keeps_first_outputs and stacks.is_cpu
         self.whole = self._begun() if begins else network.inputs(frames, stacks)
 
     @torch.no_grad()
