@@ -34,7 +34,7 @@ def plan(*arguments, cores=1):
         ("pong --lr 0.1", "did you mean '--learning-rate'"),
         ("pong --n_steps 128", "did you mean '--rollout-steps'"),
         ("pong --total-timesteps 5", "did you mean '--steps'"),
-        ("pong --weight-decay 0.1", "not used without --optimizer adamw"),
+        ("pong --algo ppo --weight-decay 0.1", "not used without --optimizer adamw"),
         ("pong --network resnet", "one of small, nature, impala, or module:Class, not 'resnet'$"),
         ("pong --steps many", "steps must be a whole number from 1 to .*, not 'many'"),
         ("pong --steps 1.5", "steps must be a whole number"),

@@ -25,7 +25,7 @@ VARIANTS = [
         *((algo, {"rnd": rnd}) for algo in ("ppo", "a2c", "a3c") for rnd in (False, True)),
         ("pg", {}),
         ("dqn", {"replay_start": 0, "replay_capacity": 100, "double_q": preset == "fast"}),
-        ("dqn", {"replay_start": 0, "replay_capacity": 100, "replay_batch": 32, "target_network": False}),
+        ("dqn", {"replay_start": 0, "replay_capacity": 100, "replay_batch": 16, "target_network": False}),
         ("dqn", {"replay_start": 0, "replay_capacity": 100, "replay_batch": 32, "rnd": True}),
     ]
 ]
@@ -175,6 +175,17 @@ def test_an_illegal_actions_value_is_never_bootstrapped_from():
                     tensor.data[1:] = torch.tensor([lure, -lure])
             losses.append(learner.update([rollout], 0)["loss"])
         assert losses[0] == pytest.approx(losses[1], rel=1e-4)
+
+
+@pytest.mark.parametrize(("network", "scale"), [("small", 0.25), ("nature", 1), ("impala", 1)])
+def test_only_the_network_with_a_norm_begins_with_smaller_weights(network, scale):
+    usual, scaled = (
+        Learner(game(**SMALL), new_config({"algo": "ppo", "network": network, "init_scale": size})).arrays()
+        for size in (1.0, 0.25)
+    )
+    for name, array in usual.items():
+        is_scaled = name.startswith("objective.network.torso") and array.ndim > 1
+        np.testing.assert_array_equal(scaled[name], array * scale if is_scaled else array, name)
 
 
 @pytest.mark.parametrize(("epochs", "updates"), [(1, 60), (4, 15)])

@@ -17,7 +17,6 @@ _STEPS_A_SCALE = 250_000
 _LEAST_ENVS_A_PROCESS = 8
 # A process makes its emulators one after another, and this many take seconds.
 _MANY_ENVS = 64
-_FEW_ENVS = 16
 # Below this a step costs less than its share of the calls, and a further process would only add calls.
 _SLOW_STEP_SECONDS = 0.0002
 # So that some have a step to take while others wait for their actions.
@@ -72,6 +71,6 @@ def lay_out(config: Config, game: Findings, cores: int, servers: int | None = No
     envs = [] if config.run.actions else _share_envs(config, game, cores)
     serving_cores = max(1, cores // _CORES_A_BATCH)
     servers = servers or max(1, min(serving_cores, len(envs)))
-    # The learner of a small batch fills a core. With only one more, a second group only doubles the calls.
-    groups = 1 if config.envs <= _FEW_ENVS and config.learn.max_lag and cores <= 2 else 2
+    # DQN's learner fills a core. With only one more, a second group has nowhere to run and only doubles the calls.
+    groups = 1 if config.run.algo == "dqn" and config.learn.max_lag and cores <= 2 else 2
     return Layout(envs, groups, servers, max(1, serving_cores // servers), cores)

@@ -12,7 +12,6 @@ from playfield_trainer.algorithms.batch import Batch
 from playfield_trainer.algorithms.critic import Critic
 from playfield_trainer.algorithms.objective import Setup, Terms
 from playfield_trainer.config.algorithms import PolicySettings, PpoSettings
-from playfield_trainer.models.two_passes import TwoPasses
 
 
 class Ppo(nn.Module):
@@ -31,11 +30,11 @@ class Ppo(nn.Module):
 
     def losses(self, batch: Batch, steps: int, rng: np.random.Generator) -> Iterator[Terms]:
         clip = self.settings.clip
-        inputs = TwoPasses(self.network, batch.frames, batch.observations)
+        inputs = self.network.inputs(batch.frames, batch.observations)
         actions, played_log_probs = batch.actions.flatten(), batch.log_probs.flatten()
         if batch.values is None or self.critic.rnd:
             with torch.no_grad():
-                played_values = self.network(inputs.whole)[1]
+                played_values = self.network(inputs)[1]
         else:
             # The values recorded in play save a pass. RND's second value is not among them.
             played_values = batch.values.view(-1, 1)

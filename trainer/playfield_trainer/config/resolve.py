@@ -86,7 +86,7 @@ class Config:
         """A synchronous learner has the machine to itself while it runs. One that overlaps takes its share of the work:
         its threads wait for each other at every operation, so one without a core stalls them all.
 
-        `slow_pictures` are those learned on a CPU in float32, which makes DQN's learner two thirds of the work.
+        `slow_pictures` are those learned on a CPU in float32, which makes DQN's learner half of the work or more.
         """
         values = self.values()
         rows = values.get("minibatch") or values.get("replay_batch") or self.batch_steps

@@ -1,4 +1,4 @@
-"""Observations that one update reads more than once: as a whole, and in minibatches."""
+"""Observations that one update reads twice: all of them for its targets, and then in minibatches."""
 
 import torch
 from torch import Tensor
