@@ -17,6 +17,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
+import grpc
+import lz4.block
 import numpy as np
 import tritonclient.grpc.aio as triton
 import uvloop
@@ -78,6 +80,23 @@ class MosecCaller(contextlib.AbstractAsyncContextManager):
             writer.close()
 
 
+class BareCaller(contextlib.AbstractAsyncContextManager):
+    """Compressed bytes on kept streams."""
+
+    def __init__(self, address):
+        self._channel, self._idle = grpc.aio.insecure_channel(address, [("grpc.enable_http_proxy", 0)]), []
+
+    async def act(self, batch, features=None, legal=None):
+        stream = self._idle.pop() if self._idle else self._channel.stream_stream("/Bare/Act")()
+        await stream.write(lz4.block.compress(batch))
+        assert len(await stream.read()) == 8 * len(batch)
+        self._idle.append(stream)
+        return ANSWERED
+
+    async def __aexit__(self, *exception):
+        await self._channel.close()
+
+
 async def drive(connect, seconds):
     frames = observations(640)
     for _ in range(120):
@@ -110,8 +129,11 @@ def contenders(policy, int8):
     env = {"LD_LIBRARY_PATH": sysconfig.get_config_var("LIBDIR"), "PATH": f"{python.parent}:{os.environ['PATH']}"}
     env["ORT_DISABLE_TELEMETRY"] = "1"
 
-    def ours(path):
-        return lambda processes, address: processes.serve(path, listen=address)
+    def ours(path, *options):
+        return lambda processes, address: processes.serve(path, *options, listen=address)
+
+    def bare(processes, address):
+        return processes.start([sys.executable, PEERS / "serve_bare.py", policy, address.split(":")[1]])
 
     def peer(script, *arguments):
         return lambda processes, address: processes.start(
@@ -121,9 +143,15 @@ def contenders(policy, int8):
     def client(**options):
         return lambda address: AsyncPolicyClient(address, retries=0, **options)
 
+    def spread_out(address):
+        """The kernel shares out connections, not calls."""
+        return AsyncPolicyClient([address] * 4 * usable_cores(), retries=0, merge=False)
+
     yield BEST, ours(int8), client()
     yield "the same with the float32 file", ours(policy), client()
     yield "float32, calls not merged", ours(policy), client(merge=False)
+    yield "the same with `--processes`", ours(policy, f"--processes={usable_cores()}"), spread_out
+    yield "grpcio and onnxruntime alone, no batching", bare, BareCaller
     yield "Triton", peer("serve_triton.py", usable_cores()), TritonCaller
     for workers in sorted({1, usable_cores()}):
         for name, batch in [("Mosec, batching", 16), ("Mosec, no batching", 1)]:
