@@ -18,7 +18,7 @@ from benchmarks.tables import spread, table
 from benchmarks.training_peers import cleanrl_rate, cleanrl_steps_to_18, sb3_rate
 from tests.support.processes import Processes, cpu_seconds, megabytes, summary, wait_for
 
-SEEDS = range(211, 216)
+SEEDS = range(221, 231)
 """Never used for tuning."""
 SECONDS, ROUNDS = 8, 3
 

@@ -7,6 +7,7 @@ import tarfile
 import pytest
 
 from playfield_cli.arguments import parse_command_line
+from playfield_env_client.scores import baselines
 from tests.support.processes import ROOT, run, soak
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -30,6 +31,22 @@ def test_every_benchmark_can_be_imported():
     for path in (ROOT / "benchmarks").glob("[a-z]*.py"):
         if path.stem != "stopwatch":
             assert importlib.import_module(f"benchmarks.{path.stem}").__doc__
+
+
+def test_the_scoreboard_totals_all_games_and_the_untuned_ones(tmp_path, monkeypatch):
+    from benchmarks import atari57
+
+    shares = {"pong": 3.0, "breakout": 2.0, "alien": 0.1, "krull": 1.5, "surround": 0.5}
+    scores = {
+        game: random + shares[game] * (human - random) for game in shares for random, human in [baselines()[game]]
+    }
+    rows = [{"game": game, "evaluation": score, "steps": 9, "precision": "float32"} for game, score in scores.items()]
+    everything, untuned = atari57.describe(rows).splitlines()[2:4]
+    assert re.fullmatch(r"\| All \| 5 \| 150% \(10% to 300%\) \| 133% \(.*\) \| 3 \|", everything)
+    assert untuned == "| Not used in tuning | 3 | 50% | 70% | 1 |"
+    monkeypatch.setattr(atari57, "PLOT", tmp_path / "plot.png")
+    atari57.draw(rows)
+    assert atari57.PLOT.stat().st_size
 
 
 def test_every_link_leads_somewhere():
