@@ -4,14 +4,14 @@ python -m benchmarks.recipe yardstick runs/suite                  keeps the curv
 python -m benchmarks.recipe try NAME CPU_SECONDS [KEY=VALUE ...] [--games A B] [--seeds 1 2]
 python -m benchmarks.recipe record NAME FOLDER                    the same for runs that are already there
 
-The yardstick's curves are kept by step, and a trial measures what a step of 0.1.0 costs on its own machine. Each
-command can be run again, and goes on where it stopped.
+Scores are compared by step. What a step of each recipe costs is measured afterwards, with both running at once, since
+a machine's speed drifts. Each command can be run again, and goes on where it stopped.
 """
 
 import argparse
 import csv
-import functools
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -70,10 +70,10 @@ def steps_needed(points, score):
 
 
 def ending(run):
-    """The mean score of its last games, and the CPU time at which they were played."""
-    seconds, scores = columns(run, "cpu_seconds", "score")
-    count = max(SCORE_WINDOW, np.count_nonzero(seconds > (1 - LAST_SHARE) * seconds[-1]))
-    return scores[-count:].mean(), seconds[-count:].mean()
+    """The mean score of its last games, and the step at which they were played."""
+    steps, scores = columns(run, "step", "score")
+    count = max(SCORE_WINDOW, np.count_nonzero(steps > (1 - LAST_SHARE) * steps[-1]))
+    return scores[-count:].mean(), steps[-count:].mean()
 
 
 def geometric_mean(multiples):
@@ -93,17 +93,20 @@ def trial(name, cpu_seconds, games, seeds, settings):
     record(name, folder)
 
 
-@functools.cache
-def step_seconds(game):
-    return sum(pace(game, "--recipe=0.1.0", seconds=10, warm_up=3000).cpu_ms.values()) / 1000
+def milliseconds_a_step(run):
+    """Of CPU, for the run's recipe and for 0.1.0's."""
+
+    def cost(recipe):
+        return sum(pace(run.game, recipe, "--threads=1", seconds=8, warm_up=3000).cpu_ms.values())
+
+    with ThreadPoolExecutor() as pool:
+        return pool.map(cost, [f"--config={run.path / 'config.toml'}", "--recipe=0.1.0"])
 
 
 def record(name, folder):
     rows = []
     for run in load_runs([folder]):
-        score, seconds = ending(run)
-        # Both pay for starting, so it is left out.
-        seconds -= Run(run.path).metrics[0]["cpu_seconds"]
+        (score, played), (own_cost, yardstick_cost) = ending(run), milliseconds_a_step(run)
         (game, sticky), config = protocol(run), Run(run.path).config
         steps, beyond = steps_needed(curve(game, sticky), score)
         rows.append(
@@ -116,8 +119,9 @@ def record(name, folder):
                 "cpu_seconds": round(Run(run.path).summary["cpu_seconds"]),
                 "steps": Run(run.path).steps,
                 "score": score,
-                "yardstick_ms_a_step": 1000 * step_seconds(game),
-                "multiple": steps * step_seconds(game) / seconds,
+                "ms_a_step": own_cost,
+                "yardstick_ms_a_step": yardstick_cost,
+                "multiple": steps * yardstick_cost / (played * own_cost),
                 "at_least": beyond,
             }
         )
