@@ -95,6 +95,8 @@ class BareCaller(contextlib.AbstractAsyncContextManager):
 
     async def __aexit__(self, *exception):
         await self._channel.close()
+        # The streams just cancelled still report back, and need this loop for that.
+        await asyncio.sleep(0.05)
 
 
 async def drive(connect, seconds):

@@ -129,10 +129,12 @@ def test_variants_that_annealed_over_other_lengths_get_no_verdict(tmp_path):
 
 def test_runs_of_two_recipes_are_one_variant_only_where_they_are_alike(tmp_path):
     for seed, recipe in enumerate(["0.1.0", "0.2.0"]):
-        for preset in ("fast", "reference"):
-            write_run(tmp_path / "runs" / f"{preset}-{seed}", [1] * 5, seed=seed, recipe=recipe, preset=preset)
+        for algo in ("a2c", "ppo"):
+            write_run(
+                tmp_path / "runs" / f"{algo}-{seed}", [1] * 5, seed=seed, recipe=recipe, algo=algo, preset="reference"
+            )
     names = [row["variant"] for row in report(tmp_path, tmp_path / "runs")["runs"]]
-    assert names[:3] == ["ppo", "ppo", "ppo reference"]
+    assert names[:3] == ["a2c reference", "a2c reference", "ppo reference"]
     assert "value_coef = 0.25" in names[3]
 
 
