@@ -1,6 +1,7 @@
 """Every feature at a small size, the usual one and ten times that, on a game that nothing was tuned to."""
 
 import asyncio
+import base64
 import contextlib
 import os
 import shutil
@@ -11,18 +12,19 @@ import tempfile
 import time
 from pathlib import Path
 
+import aiohttp
 import cv2
 import uvloop
 
 from benchmarks.serving import TritonCaller
 from benchmarks.tables import table
 from benchmarks.training import pace
-from playfield import AsyncPolicyClient, PolicyClient
+from playfield import AsyncPolicyClient, PolicyClient, load
 from playfield_cli.process import keep_freed_memory
 from playfield_trainer.config.resolve import new_config
 from tests.support.balancers import Fleet, write_certificates
 from tests.support.policies import observations
-from tests.support.processes import PLAYFIELD, Processes, rows, run
+from tests.support.processes import PLAYFIELD, Processes, free_address, rows, run
 from tests.support.screens import bare_emulator, hold
 
 GAME = "seaquest"
@@ -129,13 +131,26 @@ async def _median_ms(call, argument):
     return f"{1000 * statistics.median(times):.2f}"
 
 
+class JsonCaller(contextlib.AbstractAsyncContextManager):
+    def __init__(self, address):
+        self._session = aiohttp.ClientSession(f"http://{address}", raise_for_status=True)
+
+    async def act(self, batch):
+        images = {"count": len(batch), "data": base64.b64encode(batch).decode()}
+        async with self._session.post("/v1/act", json={"observations": images}) as reply:
+            assert len((await reply.json())["actions"]) == len(batch)
+
+    async def __aexit__(self, *exception):
+        await self._session.close()
+
+
 async def _calls(policy, folder, processes):
     batches = [observations(320, GAME)[:count] for count in (1, 32, 320)]
     ale = bare_emulator(GAME)
     screen = [hold(ale, 0)[1][0] for _ in range(40)][-1]
     screens = [cv2.resize(screen, size, interpolation=cv2.INTER_NEAREST) for size in ((84, 84), (160, 210), (640, 525))]
     write_certificates(folder)
-    plain = processes.serve(policy).address
+    plain = processes.serve(policy, "--web", web := free_address()).address
     secure = processes.serve(policy, "--tls-cert", folder / "cert.pem", "--tls-key", folder / "key.pem").address
     fleet = Fleet(processes, "nginx", policy)
     callers = {
@@ -144,11 +159,13 @@ async def _calls(policy, folder, processes):
         "ActStream over TLS": AsyncPolicyClient(secure, tls_ca=folder / "ca.pem"),
         "ActStream through nginx, with TLS": AsyncPolicyClient(fleet.address, **fleet.options),
         "Open Inference Protocol": TritonCaller(plain, policy.stem, most_rows=320),
+        "JSON over HTTP, not compressed": JsonCaller(web),
     }
     async with contextlib.AsyncExitStack() as stack:
         for caller in callers.values():
             await stack.enter_async_context(caller)
         callers["ActStream, the blocking client"] = stack.enter_context(PolicyClient(plain))
+        callers["`playfield.load`, with no server"] = load(policy)
         lines = [
             (name, *[await _median_ms(caller.act, batch) for batch in batches]) for name, caller in callers.items()
         ]
