@@ -6,26 +6,24 @@ Results are kept in studies/results/atari57.csv, so the work can be shared out o
 have that game trained again.
 """
 
-import csv
 import functools
-import subprocess
 import sys
 import tomllib
 from pathlib import Path
 
 import numpy as np
-import tomli_w
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullFormatter, PercentFormatter
 from scipy import stats
 
+from benchmarks.learning import read_results, run_study
 from benchmarks.tables import rewrite, table
 from benchmarks.training import has_bfloat16
 from playfield_env_client.scores import human_normalized
 from playfield_lab.report.files import to_csv
 from playfield_lab.report.runs import load_runs
 from playfield_trainer.run.stored import Run
-from tests.support.processes import PLAYFIELD, ROOT
+from tests.support.processes import ROOT
 
 STUDY, SCORES = ROOT / "studies" / "atari57.toml", ROOT / "studies" / "results" / "atari57.csv"
 PUBLISHED = ROOT / "studies" / "results" / "published-curves.csv"
@@ -39,15 +37,9 @@ TUNED_ON = {
 LEAST_FOR_AN_INTERVAL = 5
 
 
-def read(path):
-    return list(csv.DictReader(path.read_text().splitlines())) if path.exists() else []
-
-
 def train(study, game):
     folder = Path("runs", "atari57", game)
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "study.toml").write_text(tomli_w.dumps({**study, "games": [game]}))
-    subprocess.run([PLAYFIELD, "study", folder / "study.toml", "--run-dir", folder], check=True)
+    run_study(folder, {**study, "games": [game]})
     (run,) = load_runs([folder])
     return {
         "game": game,
@@ -106,7 +98,7 @@ def published_median(curves, column):
 
 def draw(rows):
     games = {row["game"] for row in rows}
-    published = [row for row in read(PUBLISHED) if row["game"] in games]
+    published = [row for row in read_results(PUBLISHED) if row["game"] in games]
     figure = Figure((6.5, 3.6), layout="constrained")
     axes = figure.add_subplot(xscale="log", xlabel="steps", ylabel="median human-normalised score")
     for agent in dict.fromkeys(row["agent"] for row in published):
@@ -127,12 +119,12 @@ def main(*games):
     if unknown := set(games) - set(study["games"]):
         sys.exit(f"{min(unknown)} is not among the games of {STUDY.name}")
     for game in games or study["games"]:
-        if all(row["game"] != game for row in read(SCORES)):
+        if all(row["game"] != game for row in read_results(SCORES)):
             result = train(study, game)
             # Another command may have added rows meanwhile.
-            SCORES.write_bytes(to_csv(sorted([*read(SCORES), result], key=lambda row: row["game"])))
-        draw(read(SCORES))
-        rewrite(PAGE, "atari57", describe(read(SCORES)))
+            SCORES.write_bytes(to_csv(sorted([*read_results(SCORES), result], key=lambda row: row["game"])))
+        draw(read_results(SCORES))
+        rewrite(PAGE, "atari57", describe(read_results(SCORES)))
 
 
 if __name__ == "__main__":

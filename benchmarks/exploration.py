@@ -6,14 +6,13 @@
 The console's memory is read only here, after training, to tell the rooms of Montezuma's Revenge apart.
 """
 
-import csv
 import sys
 
 import cv2
 import numpy as np
 
 import playfield
-from benchmarks.learning import RESULTS, keep_curves
+from benchmarks.learning import RESULTS, keep_curves, read_results
 from benchmarks.tables import rewrite, table
 from playfield_lab.report.files import to_csv
 from tests.support.processes import ROOT
@@ -83,7 +82,7 @@ def measured(name, run, rooms):
 
 def main(name, *folders):
     runs = [playfield.Run(folder) for folder in folders]
-    rows = [row for row in csv.DictReader(TRIALS.read_text().splitlines()) if row["trial"] != name]
+    rows = [row for row in read_results(TRIALS) if row["trial"] != name]
     for run in runs:
         rooms = rooms_visited(run) if run.config.run.game == MONTEZUMA else {}
         if len(rooms) > max((int(row["rooms"] or 0) for row in rows), default=0):

@@ -11,6 +11,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import tomli_w
+
 from tests.support.processes import PLAYFIELD, rows, summary
 
 RESULTS = Path(__file__).parent / "results"
@@ -26,6 +28,17 @@ def train(name, seed, arguments, **options):
     if not summary(folder).get("finished"):
         subprocess.run([PLAYFIELD, "train", *arguments, f"--seed={seed}", "--run-dir", folder], check=True, **options)
     return folder
+
+
+def run_study(folder, study):
+    """`study` holds the keys of a study file."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "study.toml").write_text(tomli_w.dumps(study))
+    subprocess.run([PLAYFIELD, "study", folder / "study.toml", "--run-dir", folder], check=True)
+
+
+def read_results(path):
+    return list(csv.DictReader(path.read_text().splitlines())) if path.exists() else []
 
 
 def write_results(name, header, lines):

@@ -9,15 +9,13 @@ a machine's speed drifts. Each command can be run again, and goes on where it st
 """
 
 import argparse
-import csv
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import tomli_w
 from scipy import optimize, stats
 
+from benchmarks.learning import read_results, run_study
 from benchmarks.tables import rewrite, table
 from benchmarks.training import pace
 from playfield.keywords import as_arguments
@@ -25,15 +23,14 @@ from playfield_lab.report.files import to_csv
 from playfield_lab.report.runs import load_runs
 from playfield_trainer.run.progress import SCORE_WINDOW
 from playfield_trainer.run.stored import Run
-from tests.support.processes import PLAYFIELD, ROOT
+from tests.support.processes import ROOT
 
 CURVES, TRIALS = (ROOT / "studies" / "results" / f"suite-{name}.csv" for name in ("curves", "trials"))
 POINTS, LAST_SHARE = 30, 0.15
 
 
 def read(path):
-    rows = csv.DictReader(path.read_text().splitlines()) if path.exists() else []
-    return [{**row, "score": float(row["score"]), "sticky": float(row["sticky"])} for row in rows]
+    return [{**row, "score": float(row["score"]), "sticky": float(row["sticky"])} for row in read_results(path)]
 
 
 def columns(run, *names):
@@ -85,11 +82,9 @@ def geometric_mean(multiples):
 
 def trial(name, cpu_seconds, games, seeds, settings):
     folder, settings = Path("runs", "trials", name), {"sticky": 0.25, **as_arguments(settings)}
-    folder.mkdir(parents=True, exist_ok=True)
     games = games or list(dict.fromkeys(row["game"] for row in read(CURVES) if row["sticky"] == settings["sticky"]))
     study = {"games": games, "seeds": seeds, "cpu_seconds": cpu_seconds, "baseline": name, "settings": settings}
-    (folder / "study.toml").write_text(tomli_w.dumps(study))
-    subprocess.run([PLAYFIELD, "study", folder / "study.toml", "--run-dir", folder], check=True)
+    run_study(folder, study)
     record(name, folder)
 
 
@@ -97,7 +92,7 @@ def milliseconds_a_step(run):
     """Of CPU, for the run's recipe and for 0.1.0's."""
 
     def cost(recipe):
-        return sum(pace(run.game, recipe, "--threads=1", seconds=8, warm_up=3000).cpu_ms.values())
+        return sum(pace(run.game, recipe, "--threads=1").cpu_ms.values())
 
     with ThreadPoolExecutor() as pool:
         return pool.map(cost, [f"--config={run.path / 'config.toml'}", "--recipe=0.1.0"])
