@@ -1,6 +1,7 @@
 """A policy as a file. It is traced once, which is slow, and each export only fills in the weights."""
 
 import contextlib
+import copy
 import dataclasses
 import io
 import json
@@ -52,7 +53,10 @@ def _evaluating(module: nn.Module) -> Iterator[None]:
 
 def _trace(policy: Policy, game: GameSpec) -> onnx.ModelProto:
     """The weights come out as inputs, under their `state_dict` names."""
-    example = [torch.tensor(0 * rows, device=policy.reward_scale.device) for rows in noise(game, 2).values()]
+    if not policy.reward_scale.is_cpu:
+        # On a GPU some layers, such as GRUCell, run fused operators that ONNX does not have.
+        policy = copy.deepcopy(policy).cpu()
+    example = [torch.tensor(0 * rows) for rows in noise(game, 2).values()]
     outputs = ["logits", "value"]
     file = io.BytesIO()
     # It warns of its own deprecation, and of whatever it might trace wrongly. `check` finds what it did.
