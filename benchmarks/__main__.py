@@ -17,7 +17,7 @@ from playfield.cores import usable_cores
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 PARTS = {
-    "score": "training:time_to_score",
+    "score": "pong:time_to_score",
     "rates": "training:rates",
     "games": "small_games:compare",
     "serving": "serving:compare",
@@ -25,11 +25,10 @@ PARTS = {
     "commands": "features:commands",
     "interfaces": "features:interfaces",
     "simulated": "simulated:scaling",
-    "cuda": "training:cuda",
     "learner": "scaling:learner",
     "scaling": "scaling:scaling",
 }
-NEED_A_GPU = {"cuda", "learner", "scaling"}
+NEED_A_GPU = {"learner", "scaling"}
 """These run only when they are named."""
 
 

@@ -1,8 +1,5 @@
 """Playfield's training against the peers', in alternation on the same cores."""
 
-import math
-import shutil
-import statistics
 import sys
 import tempfile
 import time
@@ -12,14 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks import learning
 from benchmarks.bare import emulator_rate, milliseconds_a_step
 from benchmarks.tables import spread, table
-from benchmarks.training_peers import cleanrl_rate, cleanrl_steps_to_18, sb3_rate
+from benchmarks.training_peers import cleanrl_rate, sb3_rate
 from tests.support.processes import Processes, cpu_seconds, megabytes, summary, wait_for
 
-SEEDS = range(221, 231)
-"""Never used for tuning."""
 SECONDS, ROUNDS = 8, 3
 
 
@@ -113,36 +107,3 @@ def _costs(served, bare):
 
     columns = ["CPU ms a step, by default", "In a run", "Its emulator, inference or learner alone", "Ratio"]
     return table(columns, [row(name, keys) for name, keys in services.items()])
-
-
-def cuda():
-    """Not run unless it is named."""
-    import torch
-
-    paces = {preset: pace("pong", f"--preset={preset}", "--device=cuda", seconds=5) for preset in ("fast", "reference")}
-    rows = [(f"`{preset}`", f"{one.rate:,.0f}", f"{one.cpu_ms['trainer']:.2f}") for preset, one in paces.items()]
-    return table([torch.cuda.get_device_name(), "Steps a second", "The trainer's CPU ms a step"], rows)
-
-
-def time_to_score():
-    steps, name = cleanrl_steps_to_18(), "pong-default"
-    peer_rates, folders = [cleanrl_rate(SECONDS)], []
-    for seed in SEEDS:
-        shutil.rmtree(learning.folder_of(name, seed), ignore_errors=True)
-        folders.append(learning.train(name, seed, ["pong", "--target-score=18", "--device=cpu"]))
-        if seed % 3 == 0:
-            peer_rates.append(cleanrl_rate(SECONDS))
-    learning.keep_curves(name, dict(zip(SEEDS, folders, strict=True)))
-    ends = [summary(folder) for folder in folders]
-    rows = [
-        (seed, f"{end['steps']:,}", f"{end['wall_seconds']:.0f}", f"{end['score']:.1f}")
-        for seed, end in zip(SEEDS, ends, strict=True)
-    ]
-    seconds = [end["wall_seconds"] if end["score"] >= 18 else math.inf for end in ends]
-    ours, theirs = statistics.median(seconds), steps / statistics.median(peer_rates)
-    return (
-        table(["Seed", "Steps", "Seconds", "Score"], rows)
-        + f"\n\nThe median is **{ours:.0f} s**. Between runs CleanRL made {spread(peer_rates)} steps a second, so "
-        + f"its {steps:,} steps would take an estimated {theirs / 60:.0f} minutes: **{theirs / ours:.0f} times** ours, "
-        + f"and {theirs / max(seconds):.0f} times our slowest."
-    )

@@ -16,7 +16,7 @@ from playfield_trainer.models.branches import Branches, masked
 from playfield_trainer.models.encoders import ENCODERS, Shape, orthogonal, small
 from playfield_trainer.models.inputs import Inputs, Observed
 
-_CHUNK = 256
+_ROWS_A_THREAD = 256
 
 
 def input_shape(game: GameSpec, stack: int) -> Shape:
@@ -33,11 +33,12 @@ def lay_channels_last(layers: nn.Module) -> None:
 
 def run_layers(layers: nn.Module, x: Tensor) -> Tensor:
     """Computes in the input's precision and returns float32. Chunks keep the activations in the CPU's cache."""
+    rows_at_once = _ROWS_A_THREAD * torch.get_num_threads()
 
     def compute(rows: Tensor) -> Tensor:
         outputs = []
         with torch.autocast(rows.device.type, torch.bfloat16, enabled=rows.dtype == torch.bfloat16):
-            chunks = math.ceil(len(rows) / _CHUNK) if rows.is_cpu and rows.ndim > 2 else 1
+            chunks = math.ceil(len(rows) / rows_at_once) if rows.is_cpu and rows.ndim > 2 else 1
             for chunk in rows.tensor_split(max(1, chunks)):
                 outputs.append(layers(chunk))
                 watchdog.moved()

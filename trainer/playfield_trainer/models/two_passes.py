@@ -6,8 +6,8 @@ from torch import Tensor
 from playfield_trainer.models.inputs import Frames, Observed
 from playfield_trainer.models.networks import Network, run_layers
 
-# Their stacked pictures fit in the CPU's cache.
-_ROWS_AT_ONCE = 64
+# Their stacked pictures fit in one core's cache.
+_ROWS_A_THREAD = 64
 
 
 class TwoPasses:
@@ -25,9 +25,9 @@ class TwoPasses:
     @torch.no_grad()
     def _begun(self) -> Observed:
         inputs, first = self._network.inputs, self._network.halves()[0]
-        parts = []
+        parts, rows_at_once = [], _ROWS_A_THREAD * torch.get_num_threads()
         # A rollout's stacks share their frames, which are then scaled only once.
-        for rollouts in self._stacks.split(max(1, _ROWS_AT_ONCE // len(self._stacks)), 1):
+        for rollouts in self._stacks.split(max(1, rows_at_once // len(self._stacks)), 1):
             outputs = run_layers(first, inputs(self._frames, rollouts).image).to(inputs.dtype)
             parts.append(outputs.permute(0, 2, 3, 1).unflatten(0, rollouts.shape[:2]))
         image = torch.cat(parts, 1).flatten(0, 1).permute(0, 3, 1, 2)
