@@ -27,7 +27,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 	$(BIN)/buf lint protos
 
-# Rewrites the tables in docs/performance.md. PARTS="serving rates" measures only those.
+# Rewrites the tables in the docs. PARTS="serving rates" measures only those.
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks $(PARTS)
 

@@ -1,4 +1,4 @@
-"""Measures, and rewrites the tables of docs/performance.md. Linux only; keep the machine quiet.
+"""Measures, and rewrites the tables in the docs. Linux only; keep the machine quiet.
 
 python -m benchmarks [PART...]
 """
@@ -15,7 +15,6 @@ from benchmarks.tables import rewrite
 from benchmarks.training import has_bfloat16
 from playfield.cores import usable_cores
 
-PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 PARTS = {
     "score": "pong:time_to_score",
     "rates": "training:rates",
@@ -52,7 +51,7 @@ def main(*parts):
         module, function = PARTS[part].split(":")
         text = f"{getattr(importlib.import_module(f'benchmarks.{module}'), function)()}\n\n{setting()}"
         print(text, flush=True)
-        rewrite(PAGE, part, text)
+        rewrite(part, text)
 
 
 main(*sys.argv[1:])

@@ -17,7 +17,7 @@ from matplotlib.ticker import EngFormatter, NullFormatter, PercentFormatter
 from scipy import stats
 
 from benchmarks.learning import read_results, run_study
-from benchmarks.tables import rewrite, table
+from benchmarks.tables import PLOTS, rewrite, table
 from benchmarks.training import has_bfloat16
 from playfield_env_client.scores import human_normalized
 from playfield_lab.report.files import to_csv
@@ -27,7 +27,7 @@ from tests.support.processes import ROOT
 
 STUDY, SCORES = ROOT / "studies" / "atari57.toml", ROOT / "studies" / "results" / "atari57.csv"
 PUBLISHED = ROOT / "studies" / "results" / "published-curves.csv"
-PAGE, PLOT = ROOT / "docs" / "results.md", ROOT / "docs" / "plots" / "atari57.png"
+PLOT = PLOTS / "atari57.png"
 PUBLISHED_STEPS = {"500k": 5e5, "1M": 1e6, "2M": 2e6, "5M": 5e6, "10M": 1e7, "50M": 5e7}
 TUNED_ON = {
     *tomllib.loads((ROOT / "studies" / "suite.toml").read_text())["games"],
@@ -124,7 +124,7 @@ def main(*games):
             # Another command may have added rows meanwhile.
             SCORES.write_bytes(to_csv(sorted([*read_results(SCORES), result], key=lambda row: row["game"])))
         draw(read_results(SCORES))
-        rewrite(PAGE, "atari57", describe(read_results(SCORES)))
+        rewrite("atari57", describe(read_results(SCORES)))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,6 @@ import sys
 
 import playfield
 from benchmarks.tables import rewrite, table
-from tests.support.processes import ROOT
 
 GAMES = 20
 
@@ -25,7 +24,7 @@ def main(*folders):
     games, scales = sorted({game for game, _ in runs}), sorted({scale for _, scale in runs})
     header = ["`--batch-scale`", *(f"{game}, {round(runs[game, scales[0]].steps, -3):,} steps" for game in games)]
     rows = [(scale, *(evaluation(runs[game, scale]) for game in games)) for scale in scales]
-    rewrite(ROOT / "docs" / "performance.md", "batches", table(header, rows))
+    rewrite("batches", table(header, rows))
 
 
 if __name__ == "__main__":

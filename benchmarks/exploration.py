@@ -13,12 +13,11 @@ import numpy as np
 
 import playfield
 from benchmarks.learning import RESULTS, keep_curves, read_results
-from benchmarks.tables import rewrite, table
+from benchmarks.tables import PLOTS, rewrite, table
 from playfield_lab.report.files import to_csv
-from tests.support.processes import ROOT
 from tests.support.screens import bare_emulator, hold, restart
 
-TRIALS, PAGE = RESULTS / "exploration.csv", ROOT / "docs" / "results.md"
+TRIALS = RESULTS / "exploration.csv"
 MONTEZUMA, ROOM_ADDRESS = "montezuma_revenge", 3
 GAMES_A_POLICY, MOST_STEPS, ROOMS_A_ROW = 3, 1500, 4
 MOST_FRAMES = 18_000
@@ -60,7 +59,7 @@ def draw(rooms):
     width = min(len(screens), ROOMS_A_ROW)
     screens += [np.zeros_like(screens[0])] * (-len(screens) % width)
     picture = np.vstack([np.hstack(screens[start : start + width]) for start in range(0, len(screens), width)])
-    cv2.imwrite(str(ROOT / "docs" / "plots" / "montezuma-rooms.png"), cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))
+    cv2.imwrite(str(PLOTS / "montezuma-rooms.png"), cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))
 
 
 def measured(name, run, rooms):
@@ -91,7 +90,7 @@ def main(name, *folders):
     TRIALS.write_bytes(to_csv(rows))
     keep_curves(f"exploration-{name}", {run.config.run.seed: run.path for run in runs})
     cells = [[f"{int(row[key]):,}" if str(row[key]).isdigit() else row[key] for key in COLUMNS] for row in rows]
-    rewrite(PAGE, "exploration", table(COLUMNS.values(), cells))
+    rewrite("exploration", table(COLUMNS.values(), cells))
 
 
 if __name__ == "__main__":

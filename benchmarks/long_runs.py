@@ -10,7 +10,6 @@ import sys
 import playfield
 from benchmarks.learning import RESULTS, keep_curves, read_results
 from benchmarks.tables import rewrite, table
-from tests.support.processes import ROOT
 
 STEPS = {"250k": 250_000, "500k": 500_000, "1M": 1_000_000, "2M": 2_000_000, "3M": 3_000_000}
 NEAR = 0.1
@@ -35,7 +34,7 @@ def rows_of(run):
 
 def main(*folders):
     rows = [row for folder in folders for row in rows_of(playfield.Run(folder))]
-    rewrite(ROOT / "docs" / "results.md", "long", table(["Game", "Agent", *STEPS], rows))
+    rewrite("long", table(["Game", "Agent", *STEPS], rows))
 
 
 if __name__ == "__main__":

@@ -122,7 +122,7 @@ def record(name, folder):
         )
         print(*rows[-1].values())
     TRIALS.write_bytes(to_csv([*(row for row in read(TRIALS) if row["trial"] != name), *rows]))
-    rewrite(ROOT / "docs" / "results.md", "recipes", text := describe(read(TRIALS)))
+    rewrite("recipes", text := describe(read(TRIALS)))
     print(text)
 
 

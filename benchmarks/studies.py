@@ -12,7 +12,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks.tables import rewrite, table
+from benchmarks.tables import PLOTS, rewrite, table
 from playfield_lab.report import plots
 from playfield_lab.report.comparison import ALL_GAMES, Comparison
 from playfield_lab.report.files import to_csv
@@ -21,7 +21,7 @@ from playfield_lab.study.record import EVALUATION, MANIFEST
 from playfield_trainer.run.stored import EPISODES, METRICS, SUMMARY
 from tests.support.processes import ROOT, rows
 
-RESULTS, PAGE, PLOTS = ROOT / "studies" / "results", ROOT / "docs" / "results.md", ROOT / "docs" / "plots"
+RESULTS = ROOT / "studies" / "results"
 RECORDS = ("config.toml", "run.json", "cost.json", SUMMARY, EPISODES, EVALUATION)
 
 
@@ -111,7 +111,7 @@ def main(*names):
         runs = [run for run in load_runs([Path("runs", name)]) if run.finished]
         comparison = Comparison(runs)
         tables = comparison.tables()
-        rewrite(PAGE, name, describe(comparison, tables))
+        rewrite(name, describe(comparison, tables))
         archive(name, runs)
         for kind in ("runs", "scores", "aggregates", "effects"):
             if tables[kind]:

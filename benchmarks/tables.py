@@ -1,6 +1,10 @@
 """Markdown for the figures."""
 
 import statistics
+from pathlib import Path
+
+DOCS = Path(__file__).parents[1] / "docs"
+PLOTS = DOCS / "plots"
 
 
 def table(header, rows):
@@ -13,7 +17,9 @@ def spread(values, digits=0):
     return middle if low == high else f"{middle} ({low} to {high})"
 
 
-def rewrite(page, part, text):
-    """Replaces what stands between the part's comment and the next `<!-- end -->`."""
-    before, begin, rest = page.read_text().partition(f"<!-- {part} -->")
-    page.write_text(f"{before}{begin}\n{text}\n{rest[rest.index('<!-- end -->') :]}")
+def rewrite(part, text):
+    """Replaces what stands between the part's comment and the next `<!-- end -->`, on the page that has it."""
+    mark = f"<!-- {part} -->"
+    (page,) = (page for page in DOCS.glob("*.md") if mark in page.read_text())
+    before, _, rest = page.read_text().partition(mark)
+    page.write_text(f"{before}{mark}\n{text}\n{rest[rest.index('<!-- end -->') :]}")
