@@ -11,7 +11,6 @@ import torch
 
 from playfield_trainer.algorithms.batch import side_by_side
 from playfield_trainer.algorithms.rnd import AboveUsual
-from playfield_trainer.algorithms.shifts import shifted
 from playfield_trainer.config.resolve import new_config
 from playfield_trainer.learning.agent import Agent
 from playfield_trainer.models.inputs import Observed
@@ -198,7 +197,7 @@ def test_dqn_copies_to_its_target_as_each_interval_passes(steps, copied):
 
 @pytest.mark.parametrize("gap", [0.0, 0.5])
 def test_q_lambda(gap):
-    given = {"q_lambda": 0.7, "action_gap": gap, "replay_ratio": 1, "replay_start": 0, "gamma_start": 0}
+    given = {"q_lambda": 0.7, "action_gap": gap, "replay_ratio": 1, "replay_start": 0}
     agent = make(algo="dqn", clip_rewards=True, **given)
     edges = np.linspace(-1, 1, 72) * (math.sqrt(31) - 1)
     middles = (edges[1:] + edges[:-1]) / 2
@@ -269,37 +268,6 @@ def test_actions_that_are_nearly_the_best_are_tried_too():
     assert logits.softmax(1)[0].tolist() == pytest.approx([0.715, 0.245, 0.01, 0.01, 0.01, 0.01], abs=1e-4)
     faint, _ = agent.objective.head(torch.tensor([[1e-3, 0, 0, 0, 0, 0]]), torch.zeros(1, 71))
     assert faint.softmax(1)[0, 0] > 0.9
-
-
-@pytest.mark.parametrize(("begun", "step"), [(False, 4), (True, 1)])
-def test_shifts_move_whole_stacks_by_a_stride_or_not_at_all(begun, step):
-    image, rng = torch.zeros(16, 2, 36, 36), np.random.default_rng(0)
-    image[:, :, 10, 20] = torch.arange(1.0, 17)[:, None]
-    places = []
-    for _ in range(200):
-        moved = shifted(Observed(image, begun=begun), 0.45, rng).image
-        assert torch.equal(moved.sum((2, 3)), image.sum((2, 3)))
-        assert torch.equal(moved[:, 0], moved[:, 1])
-        places += map(tuple, moved[:, 0].nonzero()[:, 1:].tolist())
-    assert set(places) == {(10 + down, 20 + right) for down in (-step, 0, step) for right in (-step, 0, step)}
-    assert places.count((10, 20)) / len(places) == pytest.approx(0.6, abs=0.04)
-
-
-def test_shifts_begin_only_as_the_run_goes_on():
-    def loss(done, share):
-        agent = make(algo="dqn", clip_rewards=True, replay_start=0, gamma_start=0, shift_share=share)
-        agent.batcher.done = done
-        return first_terms(agent)["loss"]
-
-    assert loss(0.25, 1) == loss(0.25, 0) == loss(0.5, 0) != loss(0.5, 1)
-
-
-def test_the_discount_rises_by_a_steady_factor_until_half_of_the_run():
-    batcher, discounts = make(gamma=0.99, gamma_start=0.84).batcher, []
-    for done in (0, 0.25, 0.5, 0.9):
-        batcher.done = done
-        discounts.append(batcher.batch(side_by_side(ROLLOUTS)).discounts[0, 0].item())
-    assert discounts == pytest.approx([0.84, 0.96, 0.99, 0.99])
 
 
 def test_kept_first_layer_outputs_give_what_the_pictures_would():

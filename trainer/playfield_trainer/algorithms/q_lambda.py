@@ -15,15 +15,12 @@ from playfield_trainer.algorithms.histograms import BINS, Histogram
 from playfield_trainer.algorithms.objective import Setup, Terms
 from playfield_trainer.algorithms.priorities import Priorities
 from playfield_trainer.algorithms.rnd import RndRewards
-from playfield_trainer.algorithms.shifts import shifted
 from playfield_trainer.config.algorithms import DqnSettings, TraceSettings
 from playfield_trainer.models.branches import Branches, masked
 from playfield_trainer.models.inputs import Observed
 from playfield_trainer.models.two_passes import TwoPasses
 
 _TILT, _GREED = 6.0, 3.0
-# Shares of the run. Shifts slow the first learning, and pay once there is enough to learn by heart.
-_SHIFTS_RISE = (0.25, 0.5)
 
 
 class TiltedHistograms(EpsilonGreedy):
@@ -58,7 +55,6 @@ class QLambda(nn.Module):
         if not (setup.config.learn.clip_rewards or setup.config.learn.scale_rewards):
             raise InvalidArgument("dqn's histograms need rewards that are clipped or scaled, or pass --target-network")
         self.settings, self.traces = setup.config[DqnSettings], setup.config[TraceSettings]
-        self._shift_share = self.traces.shift_share if setup.game.has_picture else 0.0
         self.network = setup.network(values=BINS)
         self.head = TiltedHistograms(self.settings, self.network.branches)
         self.replay = setup.replay(self.settings.replay_capacity)
@@ -107,9 +103,8 @@ class QLambda(nn.Module):
         targets, errors = self._targets(batch, inputs.whole, played)
         self.priorities.note(ages, errors.view(*batch.actions.shape, -1))
 
-        share = self._shift_share * float(np.interp(batch.done, _SHIFTS_RISE, (0, 1)))
         order = torch.from_numpy(rng.permutation(len(played))).to(played.device)
         for rows in order.tensor_split(math.ceil(len(order) / self.settings.replay_batch)):
-            chosen = self.head.tilted(*self._heads(shifted(inputs[rows], share, rng)), played[rows])
+            chosen = self.head.tilted(*self._heads(inputs[rows]), played[rows])
             terms = {"loss": self.head.histogram.loss(chosen, targets[rows]), "q_value": targets[rows].mean()}
             yield self.rnd.added_to(terms, rows) if self.rnd else terms

@@ -133,13 +133,6 @@ class TraceSettings:
     action_gap: float = setting(
         FROM_RECIPE, "share of an action's shortfall that is taken off its target", low=0, high=0.99, absent=0.5
     )
-    shift_share: float = setting(
-        FROM_RECIPE,
-        "share of pictures (not grids) that are learned shifted; it rises to this in the second quarter of the run",
-        low=0,
-        high=1,
-        absent=0.0,
-    )
 
 
 @dataclass(frozen=True)
