@@ -14,7 +14,7 @@ from benchmarks.training_peers import cleanrl_rate, cleanrl_steps_to_18
 from tests.support.processes import summary
 
 NAME, TARGET = "pong-default", 18
-SEEDS = range(241, 251)
+SEEDS = range(251, 261)
 """Never used for tuning."""
 
 

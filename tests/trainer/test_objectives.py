@@ -197,7 +197,7 @@ def test_dqn_copies_to_its_target_as_each_interval_passes(steps, copied):
 
 @pytest.mark.parametrize("gap", [0.0, 0.5])
 def test_q_lambda(gap):
-    given = {"q_lambda": 0.7, "action_gap": gap, "replay_ratio": 1, "replay_start": 0}
+    given = {"q_lambda": 0.7, "action_gap": gap, "replay_ratio": 1, "replay_start": 0, "gamma_start": 0}
     agent = make(algo="dqn", clip_rewards=True, **given)
     edges = np.linspace(-1, 1, 72) * (math.sqrt(31) - 1)
     middles = (edges[1:] + edges[:-1]) / 2
@@ -268,6 +268,14 @@ def test_actions_that_are_nearly_the_best_are_tried_too():
     assert logits.softmax(1)[0].tolist() == pytest.approx([0.715, 0.245, 0.01, 0.01, 0.01, 0.01], abs=1e-4)
     faint, _ = agent.objective.head(torch.tensor([[1e-3, 0, 0, 0, 0, 0]]), torch.zeros(1, 71))
     assert faint.softmax(1)[0, 0] > 0.9
+
+
+def test_the_discount_rises_by_a_steady_factor_until_half_of_the_run():
+    batcher, discounts = make(gamma=0.99, gamma_start=0.84).batcher, []
+    for done in (0, 0.25, 0.5, 0.9):
+        batcher.done = done
+        discounts.append(batcher.batch(side_by_side(ROLLOUTS)).discounts[0, 0].item())
+    assert discounts == pytest.approx([0.84, 0.96, 0.99, 0.99])
 
 
 def test_kept_first_layer_outputs_give_what_the_pictures_would():

@@ -90,9 +90,16 @@ class Batcher:
         self.done = 0.0
         self.scale = RewardScale() if settings.scale_rewards and not settings.clip_rewards else None
 
+    def _gamma(self) -> float:
+        """A short horizon is learned sooner. It grows by a steady factor, until half of the run is over."""
+        first, last = self._settings.gamma_start, self._settings.gamma
+        if not 0 < first < last or self.done >= 0.5:
+            return last
+        return float(1 - (1 - first) * ((1 - last) / (1 - first)) ** (2 * self.done))
+
     def _discounts(self, played: Steps) -> Tensor:
         ends = played["terminated"] | (played["life_lost"] & self._settings.life_ends_return)
-        return self._settings.gamma * torch.from_numpy(~ends)
+        return self._gamma() * torch.from_numpy(~ends)
 
     def observe(self, played: Steps) -> None:
         """Call it once for each batch that is new."""

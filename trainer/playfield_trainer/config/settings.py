@@ -116,6 +116,9 @@ class LearnSettings:
         FROM_RECIPE, "updates that may pass between acting and learning; 0 is synchronous", low=0, high=64
     )
     gamma: float = setting(FROM_RECIPE, "discount for each step", low=0, high=1, elsewhere="discount")
+    gamma_start: float = setting(
+        FROM_RECIPE, "a lower discount that rises to gamma by half of the run; 0 is none", low=0, high=1, absent=0.0
+    )
     clip_rewards: bool = setting(FROM_RECIPE, "learn from the sign of each reward; the default for Atari only")
     scale_rewards: bool = setting(
         FROM_RECIPE, "divide rewards that are not clipped by one running scale", absent=False, elsewhere="norm_reward"
