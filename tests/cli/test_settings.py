@@ -243,6 +243,15 @@ def test_processes_and_threads_suit_the_cores(arguments, cores, described, threa
     assert [config.learner_threads(cores, slow_pictures=slow) for slow in (False, True)] == threads
 
 
+@pytest.mark.parametrize(
+    ("arguments", "processes"),
+    [("", 4), ("--max-lag=0", 1), ("--preset=reference", 1), ("--max-lag=0 --env-processes=2", 2)],
+)
+def test_a_slow_env_is_spread_over_the_cores_unless_the_run_is_to_repeat(arguments, processes):
+    config = plan("CartPole-v1", *arguments.split(), cores=4).config
+    assert len(lay_out(config, Findings(step_seconds=0.01), 4).envs) == processes
+
+
 def test_a_changed_learning_setting_gets_a_folder_of_its_own_and_finds_it_again():
     changes = [[], ["--gamma=0.9", "--no-anneal"], ["--gamma=0.9"], ["--sticky=0.25"]]
     paths = [begin("pong", *change) for change in changes]

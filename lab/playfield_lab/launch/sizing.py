@@ -54,15 +54,15 @@ def _share_envs(config: Config, game: Findings, cores: int) -> list[int]:
     envs, processes = config.envs, config.run.env_processes
     if not game.shares_process:
         return [1] * (processes or config.run.envs or min(envs, _LONE_ENVS_A_CORE * cores))
-    if game.step_seconds > _SLOW_STEP_SECONDS:
+    if not config.learn.max_lag:
+        # A seed repeats only if one process plays all, so no timing may decide this.
+        wanted = 1
+    elif game.step_seconds > _SLOW_STEP_SECONDS:
         # Python's lock lets one process step its envs on one core only.
         wanted = cores
-    elif config.learn.max_lag:
+    else:
         to_feed_the_cores = min(cores // _CORES_A_BATCH, envs // _LEAST_ENVS_A_PROCESS)
         wanted = max(to_feed_the_cores, min(cores, envs // _MANY_ENVS))
-    else:
-        # A seed repeats only if one process plays all.
-        wanted = 1
     processes = min(processes or max(1, wanted), envs)
     return [(envs + index) // processes for index in range(processes)]
 
