@@ -2,6 +2,7 @@ import dataclasses
 import json
 import logging
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -163,10 +164,13 @@ def test_a_clearly_worse_int8_policy_is_not_written(tmp_path, monkeypatch, capsy
     from playfield_cli import main
     from playfield_lab import int8
 
-    monkeypatch.setattr(int8, "quantize", lambda data, *seen: always(0, load_model(data).spec.game))
-    assert main.run(["export", str(PONG), "--int8", "--games=4", "--out", str(tmp_path / "small.onnx")]) == 2
-    assert "clearly worse" in capsys.readouterr().err
-    assert not list(tmp_path.iterdir())
+    spec, original = game("tests.support.toys:Delay-v0", **SMALL, **NOT_ATARI), tmp_path / "patient.onnx"
+    original.write_bytes(always(1, spec))
+    monkeypatch.setattr(int8, "quantize", lambda data, *seen: always(0, spec))
+    options = ["--int8", "--games=4", "--import=tests.support.toys", "--out", str(tmp_path / "small.onnx")]
+    assert main.run(["export", str(original), *options]) == 2
+    assert re.search(r"clearly worse.*mean score 0\.30? against 1", capsys.readouterr().err)
+    assert list(tmp_path.iterdir()) == [original]
     assert logging.getLogger().isEnabledFor(logging.WARNING)
     assert clearly_worse([20, 21, 19, 20], [10, 12, 15, 9])
     assert not clearly_worse([20, 5, 19, 20], [5, 21, 19, 10])
