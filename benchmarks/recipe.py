@@ -95,13 +95,15 @@ def milliseconds_a_step(run):
         return sum(pace(run.game, recipe, "--threads=1").cpu_ms.values())
 
     with ThreadPoolExecutor() as pool:
-        return pool.map(cost, [f"--config={run.path / 'config.toml'}", "--recipe=0.1.0"])
+        return list(pool.map(cost, [f"--config={run.path / 'config.toml'}", "--recipe=0.1.0"]))
 
 
 def record(name, folder):
-    rows = []
-    for run in load_runs([folder]):
-        (score, played), (own_cost, yardstick_cost) = ending(run), milliseconds_a_step(run)
+    runs, rows = load_runs([folder]), []
+    one_of_each_game = {run.game: run for run in runs}
+    costs = {game: milliseconds_a_step(run) for game, run in one_of_each_game.items()}
+    for run in runs:
+        (score, played), (own_cost, yardstick_cost) = ending(run), costs[run.game]
         (game, sticky), config = protocol(run), Run(run.path).config
         steps, beyond = steps_needed(curve(game, sticky), score)
         rows.append(

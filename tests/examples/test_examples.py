@@ -32,6 +32,7 @@ def test_a_gymnasium_loop_wins_pong_through_nginx_while_its_replica_is_killed(pl
     assert float(harness.expect(r"score (\S+)")[1]) > 0
 
 
+@pytest.mark.soak
 def test_the_node_game_is_learned_through_play(playfield, tmp_path):
     subprocess.run([needs("npm"), "install", "--no-audit", "--no-fund"], cwd=EXAMPLES / "node", check=True)
     tokens = {"PLAYFIELD_POLICY_TOKEN": "may-act", "PLAYFIELD_TRAINER_TOKEN": "may-train"}

@@ -88,6 +88,7 @@ def test_black_shapes_on_a_clear_canvas_are_seen(elsewhere, page):
     assert set(base64.b64decode(action["observation"]["data"])[-84:]) == {0, 255}
 
 
+@pytest.mark.soak
 def test_the_example_game_learns_from_its_one_command(playfield, page, tmp_path):
     command = re.search(r"playfield (train .*) -->", (EXAMPLES / "browser" / "index.html").read_text())[1]
     # Its length is in steps here, so that a busy machine learns as much.
