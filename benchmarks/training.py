@@ -65,7 +65,7 @@ def rates():
         ("the same in float32", lambda: pace("pong", reference, float32).rate, cleanrl),
         (
             "Stable-Baselines3 2.9 PPO",
-            lambda: max(sb3_rate("ppo", 4, envs) for envs in ("serial", "processes")),
+            lambda: max(sb3_rate(4, envs) for envs in ("serial", "processes")),
             cleanrl,
         ),
         (bare, lambda: emulator_rate(SECONDS / 2), None),

@@ -63,8 +63,8 @@ def cleanrl_steps_to_18():
         return next(int(row["step"]) for row in csv.DictReader(file) if float(row["score"]) >= 18)
 
 
-def sb3_rate(algo, seconds, envs="serial"):
-    return float(subprocess.check_output([sys.executable, PEERS / "time_sb3.py", algo, str(seconds), envs]))
+def sb3_rate(seconds, envs):
+    return float(subprocess.check_output([sys.executable, PEERS / "time_sb3.py", str(seconds), envs]))
 
 
 if __name__ == "__main__":
