@@ -9,6 +9,7 @@ a machine's speed drifts. Each command can be run again, and goes on where it st
 """
 
 import argparse
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -74,7 +75,7 @@ def ending(run):
 
 
 def geometric_mean(multiples):
-    """With a 95% interval over the runs, if there are several."""
+    """With a 95% interval, if there are several."""
     logs = np.log(multiples)
     interval = stats.t.interval(0.95, len(logs) - 1, logs.mean(), stats.sem(logs)) if len(logs) > 1 else (np.nan,) * 2
     return np.exp([logs.mean(), *interval])
@@ -123,7 +124,7 @@ def record(name, folder):
             }
         )
         print(*rows[-1].values())
-    TRIALS.write_bytes(to_csv([*(row for row in read(TRIALS) if row["trial"] != name), *rows]))
+    TRIALS.write_bytes(to_csv([*rows, *(row for row in read(TRIALS) if row["trial"] != name)]))
     rewrite("recipes", text := describe(read(TRIALS)))
     print(text)
 
@@ -132,15 +133,21 @@ def describe(rows):
     """A line for each trial."""
     lines = []
     for name in dict.fromkeys(row["trial"] for row in rows):
-        runs = [row for row in rows if row["trial"] == name]
-        mean, low, high = geometric_mean([float(row["multiple"]) for row in runs])
-        lines.append([name, f"**{mean:.2f}** ({low:.2f} to {high:.2f})", ", ".join(map(_multiple, runs))])
+        games = defaultdict(list)
+        for row in rows:
+            if row["trial"] == name:
+                games[row["game"]].append(row)
+        # Seeds of one game are alike, so counting each would make the interval too narrow.
+        of_games = [stats.gmean([float(row["multiple"]) for row in runs]) for runs in games.values()]
+        mean, low, high = geometric_mean(of_games)
+        each = ", ".join(f"{game} {' and '.join(map(_multiple, runs))}" for game, runs in games.items())
+        lines.append([name, f"**{mean:.2f}** ({low:.2f} to {high:.2f})", each])
     return table(["Trial", "Multiple (95%)", "Each run"], lines)
 
 
 def _multiple(row):
     """With a plus if the score is beyond the curve's end."""
-    return f"{row['game']} {float(row['multiple']):.1f}{'+' if row['at_least'] == 'True' else ''}"
+    return f"{float(row['multiple']):.1f}{'+' if row['at_least'] == 'True' else ''}"
 
 
 if __name__ == "__main__":
