@@ -11,7 +11,7 @@ CURVES = {
     "pong-a2c": ("0.1.0", "`pong --algo a2c --target-score 18`"),
     "pong-a3c": ("0.1.0", "`pong --algo a3c --target-score 18`"),
     "pong-dqn": ("0.1.0", "`pong --algo dqn --target-score 18`"),
-    "breakout-pg": ("0.1.0", "`breakout --algo pg --steps 300k`"),
+    "breakout-pg": ("0.2.0", "`breakout --algo pg --steps 300k`"),
     "breakout-reference": ("0.1.0", "`breakout --algo ppo --preset reference --no-anneal --steps 1M`"),
 }
 

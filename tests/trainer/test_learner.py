@@ -188,6 +188,17 @@ def test_only_the_network_with_a_norm_begins_with_smaller_weights(network, scale
         np.testing.assert_array_equal(scaled[name], array * scale if is_scaled else array, name)
 
 
+@pytest.mark.parametrize("given", [{"algo": "pg"}, {"algo": "dqn", "target_network": True}])
+def test_policy_gradient_and_the_old_dqn_begin_with_the_weights_that_they_were_tuned_with(given):
+    today, released = (
+        Learner(game(**SMALL), new_config({**given, **recipe})).arrays() for recipe in ({}, {"recipe": "0.1.0"})
+    )
+    torso = [name for name in released if name.startswith("objective.network.torso")]
+    assert torso
+    for name in torso:
+        np.testing.assert_array_equal(today[name], released[name], name)
+
+
 @pytest.mark.parametrize(("epochs", "updates"), [(1, 60), (4, 15)])
 def test_the_first_layer_learns_in_its_share_of_the_gradient_steps(epochs, updates):
     spec = game(**SMALL)
