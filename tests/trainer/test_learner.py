@@ -188,8 +188,8 @@ def test_only_the_network_with_a_norm_begins_with_smaller_weights(network, scale
         np.testing.assert_array_equal(scaled[name], array * scale if is_scaled else array, name)
 
 
-@pytest.mark.parametrize("given", [{"algo": "pg"}, {"algo": "dqn", "target_network": True}])
-def test_policy_gradient_and_the_old_dqn_begin_with_the_weights_that_they_were_tuned_with(given):
+@pytest.mark.parametrize("given", [{"algo": "pg"}, {"algo": "a3c"}, {"algo": "dqn", "target_network": True}])
+def test_algorithms_that_gain_nothing_from_smaller_weights_begin_as_they_were_tuned(given):
     today, released = (
         Learner(game(**SMALL), new_config({**given, **recipe})).arrays() for recipe in ({}, {"recipe": "0.1.0"})
     )
