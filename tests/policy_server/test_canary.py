@@ -70,7 +70,10 @@ def test_a_canary_takes_its_share_of_games_and_is_rolled_back(playfield, pong):
         async with AsyncPolicyClient(fleet.address, **fleet.options) as client:
             assert (await client.describe())["pong"].shares == pytest.approx({"1": 0.9, "2": 0.1})
             games = [client.play("pong") for _ in range(300)]
-            began = await step(games, new_game=True)
+            # A few at a time, since a late step is sent again and dealt again.
+            began = []
+            for first in range(0, 300, 30):
+                began += await step(games[first : first + 30], new_game=True)
             assert 0.08 <= began.count("2") / 300 <= 0.12
             assert await step(games) == began
             assert total(replicas, "playfield_games_total", revision="2") >= began.count("2")
@@ -89,11 +92,15 @@ def test_a_canary_takes_its_share_of_games_and_is_rolled_back(playfield, pong):
             assert await step(games) == began
             assert await step(games) == began
 
+            requests_before = total([third], "playfield_policy_calls_total")
             choose(pong, "1\n2 withdrawn")
             while "2" in (await client.describe())["pong"].revisions:
                 await asyncio.sleep(0.02)
             assert set(await step(games)) == {"1"}
-            assert total([third], "playfield_moved_games_total") == began.count("2")
+            moved = total([third], "playfield_moved_games_total")
+            # A client sends a late step again, and a replica cannot know that it has counted that game.
+            resent = total([third], "playfield_policy_calls_total") - requests_before - len(games)
+            assert began.count("2") <= moved <= began.count("2") + resent
 
     asyncio.run(check())
 
