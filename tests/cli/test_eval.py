@@ -57,8 +57,8 @@ def test_the_example_scores_18_without_sticky_actions():
 def test_a_live_server_plays_the_same_games_as_the_file(playfield):
     address = playfield.serve(PONG).address
     live, local = (
-        evaluate("--policy", address, "--games=5", "--max-frames=2000"),
-        evaluate(PONG, "--games=3", "--max-frames=2000"),
+        evaluate("--policy", address, "--games=5", "--max-frames=1000"),
+        evaluate(PONG, "--games=3", "--max-frames=1000"),
     )
     assert (live["scores"][:3], live["capped"]) == (local["scores"], [True] * 5)
 

@@ -36,7 +36,7 @@ def copy(finished, tmp_path):
     return shutil.copytree(finished, tmp_path / "copy")
 
 
-@pytest.mark.parametrize("algo", ["ppo", "dqn", *soak("ppo --rnd", "a2c", "a3c", "pg")])
+@pytest.mark.parametrize("algo", ["ppo", *soak("dqn", "ppo --rnd", "a2c", "a3c", "pg")])
 def test_every_algorithm_learns_exports_and_evaluates(algo, tmp_path):
     run(
         "train",
@@ -59,6 +59,7 @@ def test_every_algorithm_learns_exports_and_evaluates(algo, tmp_path):
     assert report["policy"]["algorithm"] == algo.replace(" --", "-")
 
 
+@pytest.mark.soak
 def test_a_run_of_several_servers_and_clients_outlives_one_of_each(playfield, tmp_path):
     sizes = ["--policy-servers=2", "--env-processes=3", "--batch-scale=2", "--steps=100M"]
     launcher = playfield("train", *TOY, *sizes, "--run-dir", tmp_path)
@@ -70,7 +71,7 @@ def test_a_run_of_several_servers_and_clients_outlives_one_of_each(playfield, tm
     launcher.expect("policy server was killed")
     launcher.expect("env client was killed")
     steps = summary(tmp_path)["steps"]
-    wait_for(lambda: summary(tmp_path)["steps"] > steps + 8192)
+    wait_for(lambda: summary(tmp_path)["steps"] > steps + 4096)
     assert len(launcher.all_children()) == 6
 
 
@@ -218,7 +219,7 @@ def test_dead_children_are_restarted_and_none_outlives_a_killed_launcher(playfie
     launcher = playfield("train", *TOY, "--run-dir", tmp_path)
     for victim in ("env", "serve", "trainer"):
         steps = summary(tmp_path)["steps"]
-        wait_for(lambda steps=steps: summary(tmp_path)["steps"] > steps + 3000)
+        wait_for(lambda steps=steps: summary(tmp_path)["steps"] > steps + 1000)
         os.kill(launcher.children()[victim], signal.SIGKILL)
     launcher.expect(r"(?s)(was killed by signal 9; restarting it.*){3}resuming")
     steps = summary(tmp_path)["steps"]

@@ -40,6 +40,7 @@ def advance(folder):
     wait_for(lambda: summary(folder)["steps"] > steps + 1024)
 
 
+@pytest.mark.soak
 def test_a_trainer_that_is_killed_at_each_last_write_still_finishes_whole(orders, train, tmp_path):
     for order in [
         *(f"kill {name}" for name in LAST_WRITES[1:]),

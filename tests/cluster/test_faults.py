@@ -84,6 +84,7 @@ def test_clients_come_freeze_and_go_and_every_step_is_accounted_for(playfield, t
     assert len(re.findall(r"playfield_slowest_stage\S+ 1.0", text)) == 1
 
 
+@pytest.mark.soak
 def test_a_client_that_missed_the_end_of_its_run_hears_of_it_from_its_server(playfield, tmp_path):
     trainer = playfield("trainer", *TOY, "--steps=12000", "--listen=127.0.0.1:0", "--run-dir", tmp_path)
     server = playfield.serve("--trainer", trainer.address)

@@ -19,6 +19,7 @@ def address(shared_playfield):
     return shared_playfield.serve(PONG).address
 
 
+@pytest.mark.soak
 def test_a_gymnasium_loop_wins_pong_through_nginx_while_its_replica_is_killed(playfield, tmp_path):
     (tmp_path / "protos").symlink_to(ROOT / "protos")
     documented = re.search(r"(?s)\n(mkdir .*)\nPYTHONPATH=stubs", (EXAMPLES / "gymnasium_harness.py").read_text())[1]

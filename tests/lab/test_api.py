@@ -114,6 +114,7 @@ def test_an_error_in_the_callback_stops_the_run_with_a_checkpoint():
 
 
 @pytest.mark.slow
+@pytest.mark.soak
 def test_the_example_network_learns_quantises_and_starts_another_run(tmp_path):
     assert (
         max(len((ROOT / "examples" / f"own_{kind}.py").read_text().splitlines()) for kind in ("network", "algorithm"))
@@ -167,6 +168,7 @@ def test_a_mistake_in_a_users_objective_is_told_once_with_its_line(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.soak
 def test_the_notebook_runs_in_a_real_kernel(tmp_path):
     notebook = nbformat.read(ROOT / "examples" / "tour.ipynb", 4)
     nbclient.NotebookClient(notebook, timeout=150, resources={"metadata": {"path": tmp_path}}).execute()

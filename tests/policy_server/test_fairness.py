@@ -11,7 +11,7 @@ from playfield.rpc.callers import Caller
 from playfield.rpc.visits import Party
 from playfield_policy_server.inference.fairness import Backlog, Turns
 from tests.support.balancers import Fleet
-from tests.support.processes import PONG
+from tests.support.processes import PONG, soak
 
 
 def test_names_take_turns_and_so_do_their_clients():
@@ -38,7 +38,7 @@ def test_a_flood_under_ever_new_ids_is_bounded_and_leaves_room_for_another_name(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("balancer", ["traefik", "nginx"])
+@pytest.mark.parametrize("balancer", ["traefik", *soak("nginx")])
 def test_a_light_caller_loses_nothing_beside_a_flood(playfield, balancer, tmp_path):
     (tokens := tmp_path / "tokens").write_text("flood loud\nlight quiet")
     flags = ["--policy-token-file", tokens, "--max-queue=128", "--threads=1"]

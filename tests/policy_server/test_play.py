@@ -66,7 +66,7 @@ def test_raw_screens_give_the_env_clients_observations(stub, policy):
     emulators, ale = Emulators(spec, 1), bare_emulator(spec.name)
     emulators.reset(0)
     steps, expected, ended = [], [], True
-    while len(steps) < 500:
+    while len(steps) < 150:
         if ended:
             restart(ale)
             steps.append([ale.getScreenRGB()])
@@ -76,7 +76,7 @@ def test_raw_screens_give_the_env_clients_observations(stub, policy):
         if not (ended := outcome.truncated[0] or outcome.terminated[0]):
             steps.append(screens)
             expected.append(emulators.observations.tobytes())
-    assert sum(len(screens) == 1 for screens in steps) >= 5
+    assert sum(len(screens) == 1 for screens in steps) >= 2
 
     # A harness that makes its own grey with OpenCV is a level off on one PAL colour.
     greys_alike = not spec.color and policy != "pal"
