@@ -20,6 +20,7 @@ from benchmarks.learning import read_results, run_study
 from benchmarks.tables import rewrite, table
 from benchmarks.training import pace
 from playfield.keywords import as_arguments
+from playfield_env_client.scores import human_normalized
 from playfield_lab.report.files import to_csv
 from playfield_lab.report.runs import load_runs
 from playfield_trainer.run.progress import SCORE_WINDOW
@@ -57,11 +58,16 @@ def keep_yardstick(folder):
     CURVES.write_bytes(to_csv(rows))
 
 
-def steps_needed(points, score):
-    """Read off the nearest curve that never falls. Also says whether the score is beyond its end."""
-    steps, scores = np.array(points, float).T
+def steps_needed(game, sticky, score):
+    """Read off the nearest curve that never falls. Also says whether the score is beyond its end.
+
+    A curve that ends no higher than random play says nothing of any score, and gives NaN.
+    """
+    steps, scores = np.array(curve(game, sticky), float).T
     rising = optimize.isotonic_regression(scores).x
     levels = np.unique(rising)
+    if human_normalized(game, levels[-1]) <= 0:
+        return np.nan, False
     if score > levels[-1]:
         return steps[-1], True
     return np.interp(score, levels, [steps[rising == level].mean() for level in levels]), False
@@ -106,7 +112,7 @@ def record(name, folder):
     for run in runs:
         (score, played), (own_cost, yardstick_cost) = ending(run), costs[run.game]
         (game, sticky), config = protocol(run), Run(run.path).config
-        steps, beyond = steps_needed(curve(game, sticky), score)
+        steps, beyond = steps_needed(game, sticky, score)
         rows.append(
             {
                 "trial": name,
@@ -135,7 +141,7 @@ def describe(rows):
     for name in dict.fromkeys(row["trial"] for row in rows):
         games = defaultdict(list)
         for row in rows:
-            if row["trial"] == name:
+            if row["trial"] == name and np.isfinite(float(row["multiple"])):
                 games[row["game"]].append(row)
         # Seeds of one game are alike, so counting each would make the interval too narrow.
         of_games = [stats.gmean([float(row["multiple"]) for row in runs]) for runs in games.values()]
