@@ -1,6 +1,7 @@
 import base64
 import csv
 import json
+import logging
 import re
 from html.parser import HTMLParser
 from xml.etree import ElementTree
@@ -16,6 +17,12 @@ from playfield_lab.study.record import Manifest, Trial, write_manifest
 from playfield_trainer.config.resolve import new_config
 
 NAME = '=1+1 <script>alert("$x^$")</script>'
+
+
+@pytest.fixture(autouse=True)
+def own_log_handlers(monkeypatch):
+    """A command that runs in this process would leave later tests logging to a closed stream."""
+    monkeypatch.setattr(logging.root, "handlers", [])
 
 
 def write_run(path, scores, *, finished=True, **settings):
