@@ -21,7 +21,7 @@ def test_cartpole_as_it_comes(tmp_path):
     run("train", "CartPole-v1", "--target-score=475", "--run-dir", tmp_path)
     assert summary(tmp_path)["score"] >= 475
     assert summary(tmp_path)["steps"] < 300_000
-    run("export", tmp_path, "--int8", "--games=1", "--out", tmp_path / "small.onnx")
+    run("export", tmp_path, "--int8", "--games=4", "--out", tmp_path / "small.onnx")
 
 
 def test_a_game_of_many_parts_trains_evaluates_quantises_reports_and_serves(playfield, tmp_path):
