@@ -13,11 +13,10 @@ from playfield.errors import InvalidArgument
 from playfield.v1 import policy_pb2 as pb
 from playfield.v1.policy_pb2_grpc import PolicyServiceStub
 from playfield.v1.spec_pb2 import Images
-from tests.support.balancers import Fleet
+from tests.support.balancers import BALANCERS_FOR_LONG_TESTS, Fleet
 from tests.support.policies import fixed_policy
-from tests.support.processes import soak
 
-pytestmark = pytest.mark.parametrize("balancer", ["client", "traefik", *soak("nginx", "haproxy")])
+pytestmark = pytest.mark.parametrize("balancer", BALANCERS_FOR_LONG_TESTS)
 
 
 @pytest.fixture

@@ -20,9 +20,9 @@ from playfield.spec import Version
 from playfield.v1 import policy_pb2 as pb
 from playfield.v1.policy_pb2_grpc import PolicyServiceStub
 from playfield.v1.spec_pb2 import COMPRESSION_LZ4, Images
-from tests.support.balancers import Fleet
+from tests.support.balancers import BALANCERS_FOR_LONG_TESTS, Fleet
 from tests.support.policies import fixed_policy, observations
-from tests.support.processes import PONG, cpu_seconds, free_address, refusal, run, soak, wait_for
+from tests.support.processes import PONG, cpu_seconds, free_address, refusal, run, wait_for
 
 SERVING, NOT_SERVING = health_pb2.HealthCheckResponse.SERVING, health_pb2.HealthCheckResponse.NOT_SERVING
 
@@ -206,7 +206,7 @@ def test_an_idle_server_is_small_and_uses_no_cpu(playfield):
     assert server.megabytes < 200
 
 
-@pytest.mark.parametrize("balancer", ["client", "traefik", *soak("nginx", "haproxy")])
+@pytest.mark.parametrize("balancer", BALANCERS_FOR_LONG_TESTS)
 def test_waves_of_overload_are_refused_and_then_forgotten(playfield, balancer):
     fleet = Fleet(playfield, balancer, PONG, "--max-queue=128", "--threads=1")
 

@@ -13,9 +13,10 @@ import trustme
 from grpc_health.v1.health_pb2 import HealthCheckRequest
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
-from tests.support.processes import ROOT, free_address, needs, wait_for
+from tests.support.processes import ROOT, free_address, needs, soak, wait_for
 
 BALANCERS = ["client", "nginx", "haproxy", "traefik"]
+BALANCERS_FOR_LONG_TESTS = ["client", "traefik", *soak("nginx", "haproxy")]
 _COMMAND_LINES = {
     "nginx": ["-p", ".", "-c", "nginx.conf"],
     "haproxy": ["-f", "haproxy.cfg"],
